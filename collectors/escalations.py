@@ -26,6 +26,7 @@ _STILL_ON = 2**63 - 1
 class _Span:
     pid: int
     rate: int  # of both samplers together, or 0 if there is no second one
+    all_syscalls: bool
     since: int
     opened: Opened
     until: int = _STILL_ON
@@ -59,7 +60,7 @@ class Escalations:
         if not (opened and procfs.is_same_process(own.pid, own.time)):
             session.shut(opened)
             return False
-        self.active[image] = _Span(own.pid, rate, since, opened)
+        self.active[image] = _Span(own.pid, rate, bool(raw), since, opened)
         self._spans.append(self.active[image])
         period = sampler(rate, resting.kernel).period if rate else 0
         collector.catalog.coverage.append(Coverage(since, image, period, faults, all_syscalls=bool(raw)))
@@ -81,11 +82,13 @@ class Escalations:
         if not self._spans:
             return
         what, times = records["what"], records["time"]
-        timed = (what == What.SAMPLE) & (records["value"] > 0)
+        timed, doubled = (what == What.SAMPLE) & (records["value"] > 0), np.zeros(len(records), np.bool_)
         for span in self._spans:
+            inside = (records["pid"] == span.pid) & (span.since <= times) & (times <= span.until)
             if span.rate:
-                own = timed & (records["pid"] == span.pid) & (span.since <= times) & (times <= span.until)
-                records["value"][own] = 10**9 // span.rate
+                records["value"][inside & timed] = 10**9 // span.rate
+            if span.all_syscalls:
+                doubled |= inside
         layouts, names = self._collector.session.layouts, self._collector.coverage.syscalls
         is_raw = (layouts.tables.layouts["sample_type"] & events.MARK != 0)[records["layout"]]
         native = syscalls.ABI_OF_MACHINE.get(layouts.machine, Abi.UNKNOWN)
@@ -93,4 +96,6 @@ class Escalations:
         # A call's own tracepoint sees only the native ABI, and no result but mremap's.
         for kind, own in ((What.SYSCALL, names), (What.RETURN, {"mremap"} & set(names))):
             codes = [call_code(native, numbers[name]) for name in own if name in numbers]
-            what[is_raw & (what == kind) & np.isin(records["call"], codes)] = What.NOTHING
+            is_covered = np.isin(records["call"], codes)
+            # Where the call's own tracepoint is thinned, the raw one has them all.
+            what[(what == kind) & np.where(is_raw, is_covered, doubled & ~is_covered)] = What.NOTHING

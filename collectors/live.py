@@ -22,6 +22,7 @@ from hwmon.collectors.records import RECORD, What
 from hwmon.collectors.schema import Catalog, Coverage, Events, Header, Trace
 from hwmon.collectors.snapshots import Snapshots
 from hwmon.collectors.sources import SOURCES
+from hwmon.collectors.syscalls import OPENS
 from hwmon.collectors.targets import Target
 from hwmon.errors import HostError, UsageError
 
@@ -67,7 +68,10 @@ class LiveCollector:
         self.ignored_pid = 0  # besides 0 itself, which stands for all tasks outside our pid namespace
         self.seen_until = 0  # no event that is older is still to come
         self._reported_lost = 0
+        self.thinning = 1  # one in so many opens for reading is recorded
         self._calls: dict[str, Opened] = {}
+        self._reading_opens: Opened = []
+        self._switched_off: set[str] = set()
         procfs.check_pid_namespace()
         self._digests, self._hashed_late = Digests() if recording.hashes_late else None, 0
         self._new_tables()
@@ -132,10 +136,19 @@ class LiveCollector:
         self._cover(period=sampling.period)
 
     def switch_syscall(self, name: str, on: bool) -> None:
-        """One of those that the recording names."""
+        """One of those that the recording names. Of opens, only those that write."""
         self.session.switch(self._calls[name], on)
-        names = set(self.coverage.syscalls) - {name} | ({name} if on else set())
-        self._cover(syscalls=tuple(sorted(names)))
+        (self._switched_off.discard if on else self._switched_off.add)(name)
+        self._cover_syscalls()
+
+    def has_syscall(self, name: str) -> bool:
+        return name in self._calls and name not in self._switched_off
+
+    def thin_reading_opens(self, thinning: int) -> None:
+        """For a cgroup or the whole host."""
+        self.session.set_period(self._reading_opens, thinning)
+        self.thinning = thinning
+        self._cover_syscalls()
 
     def is_cluttered(self) -> bool:
         """Whether the tables have grown so far since they were new that `renew` is worth its cost."""
@@ -187,6 +200,11 @@ class LiveCollector:
 
     def _cover(self, **changes: object) -> None:
         self.catalog.coverage.append(replace(self.coverage, time=time.monotonic_ns(), **changes))
+
+    def _cover_syscalls(self) -> None:
+        """A call of which only some are recorded does not count."""
+        partial = {*self._switched_off, *(OPENS if self.thinning > 1 else ())}
+        self._cover(syscalls=tuple(name for name in self._calls if name not in partial))
 
     def _count_losses(self, records: NDArray, last: bool, now: int) -> NDArray:
         """The kernel reports a loss only ahead of the next record that fits. Returns one for the rest."""
@@ -267,6 +285,8 @@ class LiveCollector:
         with suppress(PermissionError):
             for name, group in chosen.items():
                 self._calls[name] = self.session.open(group, scope)
+            if wanted is not True:
+                self._reading_opens = self.session.open(events.reading_opens(wanted), scope)
             if any(self._calls.values()):
                 return None if wanted is True else tuple(chosen)
         self.lacks.append("syscalls")

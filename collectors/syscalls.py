@@ -16,6 +16,8 @@ ABI_OF_MACHINE = {
 COMPAT_ABI = {Abi.X86_64: Abi.I386, Abi.ARM64: Abi.ARM}
 
 NOT_KEPT = -1
+OPENS = ("open", "openat")
+WRITES_OR_CREATES = 0o1103  # among their flags: O_ACCMODE, O_CREAT and O_TRUNC
 
 
 class Kept(NamedTuple):
@@ -56,6 +58,12 @@ def _names(abi: Abi) -> dict[int, str]:
 def call_name(code: int) -> str:
     abi, number = split_call(code)
     return _names(abi).get(number, f"syscall_{number}")
+
+
+@cache
+def codes_of(names: tuple[str, ...]) -> list[int]:
+    tables = {abi: numbers(abi) for abi in Abi}
+    return [call_code(abi, table[name]) for abi, table in tables.items() for name in names if name in table]
 
 
 def call_named(name: str, abi: Abi = Abi.X86_64) -> int:

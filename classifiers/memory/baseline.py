@@ -8,12 +8,13 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from hwmon.classifiers.memory.calls import call_table, codes_of
+from hwmon.classifiers.memory.calls import call_table
 from hwmon.classifiers.memory.counting import detail_of, wide
 from hwmon.classifiers.memory.facets import CHANNELS, Facet
 from hwmon.classifiers.memory.histograms import Histograms
 from hwmon.classifiers.modelfile import Model
 from hwmon.collectors.schema import Coverage, Module
+from hwmon.collectors.syscalls import codes_of
 from hwmon.errors import InputError
 from hwmon.jit import kernel
 
@@ -65,6 +66,10 @@ class Baseline:
     @cached_property
     def samples(self) -> int:
         return int(self.rows["total"][self.rows["facet"] == Facet.SAMPLES].sum())
+
+    @cached_property
+    def identities(self) -> frozenset[str]:
+        return frozenset(module.identity for module in self.about.modules)
 
     @property
     def cpu_seconds(self) -> float:

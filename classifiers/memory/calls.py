@@ -5,8 +5,8 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from hwmon.collectors import syscalls
 from hwmon.collectors.schema import Abi, call_code
+from hwmon.collectors.syscalls import OPENS, WRITES_OR_CREATES, codes_of
 
 CALL = np.dtype(
     [
@@ -33,13 +33,10 @@ _PACED = (
     "open openat creat rename renameat renameat2 unlink unlinkat truncate ftruncate chmod fchmodat "
     "socket connect accept accept4 sendto execve"
 )
-_WRITES_OR_CREATES = 0o1103  # O_ACCMODE, O_CREAT and O_TRUNC
-_FLAGS = {"open": _WRITES_OR_CREATES, "openat": _WRITES_OR_CREATES, "socket": 0xFF, "ptrace": 0xFFFF}
+_FLAGS = {**dict.fromkeys(OPENS, WRITES_OR_CREATES), "socket": 0xFF, "ptrace": 0xFFFF}
 
 # Rare in most programs and rich in evidence, so worth recording at all times.
-TELLING = tuple(
-    sorted({"mremap", "open", "openat", *" ".join(names for w, names in _WEIGHTS.items() if w).split()})
-)
+TELLING = tuple(sorted({"mremap", *OPENS, *" ".join(names for w, names in _WEIGHTS.items() if w).split()}))
 
 
 @cache
@@ -54,9 +51,3 @@ def call_table() -> NDArray:
         table["flags"][codes_of((name,))] = bits
     table["ends_epoch"][codes_of(("mremap",))] = False  # its results are recorded when no others are
     return table
-
-
-@cache
-def codes_of(names: tuple[str, ...]) -> list[int]:
-    tables = {abi: syscalls.numbers(abi) for abi in Abi}
-    return [call_code(abi, table[name]) for abi, table in tables.items() for name in names if name in table]

@@ -26,9 +26,10 @@ class Standing(IntEnum):
     GENERATED = 5  # anonymous code, in a program that never had any
 
 
-def standing_of(module: Module, known: tuple[Module, ...]) -> Standing:
-    if any(module.identity == other.identity for other in known):
+def standing_of(module: Module, baseline: Baseline) -> Standing:
+    if module.identity in baseline.identities:
         return Standing.KNOWN
+    known = baseline.about.modules
     if module.origin in (Origin.ANONYMOUS, Origin.MEMFD):
         if any(module.origin == other.origin for other in known):
             return Standing.INSTALLED

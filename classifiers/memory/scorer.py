@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwmon.classifiers.memory import level_one, level_two, supervised
-from hwmon.classifiers.memory.baseline import About, Baseline, Calibration
+from hwmon.classifiers.memory.baseline import About, Baseline
 from hwmon.classifiers.memory.calls import call_table
 from hwmon.classifiers.memory.expected import Expected, Standing, standing_of
 from hwmon.classifiers.memory.facets import CHANNELS, Channel
@@ -205,7 +205,7 @@ class Scorer:
         slot, baseline = self.histograms.slots[image], self._baseline_of(image)
         self.watches[image] = self._by_slot[slot] = Watch(image, slot, baseline)
         self.tests, self.tallies = grown(self.tests, slot + 1), grown(self.tallies, slot + 1)
-        self.tests[slot] = level_two.new_test(baseline.about.calibration if baseline else Calibration())
+        self.tests[slot] = level_two.new_test((baseline or _NO_BASELINE).about.calibration)
         self.tallies[slot] = 0
         if resume := self._resume_of(image):
             for column in ("time", "sums", "flagged_epochs"):
@@ -227,19 +227,18 @@ class Scorer:
         histograms = self.histograms
         cells, modules = histograms.cells, histograms.catalog.modules
         pairs, inverse = level_one.modules_involved(cells, numbers, histograms.function_modules)
-        standings, groups = np.zeros(len(pairs), np.uint8), np.zeros(len(pairs), np.int64)
+        standings, group_of_pair = bytearray(), []
         baselines: defaultdict[Baseline, int] = defaultdict(lambda: len(baselines))
-        for at, pair in enumerate(pairs.tolist()):
+        for pair in pairs.tolist():
             watch, module = self._by_slot[pair >> 32], pair & 0xFFFFFFFF
             baseline = watch.baseline or _NO_BASELINE
-            groups[at] = baselines[baseline]
+            group_of_pair.append(baselines[baseline])
             if module and module not in watch.standings:
-                standing = standing_of(modules[module], baseline.about.modules)
-                watch.standings[module] = self.review(watch, module, standing)
-            standings[at] = watch.standings.get(module, Standing.KNOWN)
-        owners, targets = standings[inverse]
+                watch.standings[module] = self.review(watch, module, standing_of(modules[module], baseline))
+            standings.append(watch.standings.get(module, 0))
+        owners, targets = np.frombuffer(standings, np.uint8)[inverse]
         keys = histograms.function_keys, histograms.module_keys
-        groups = groups[inverse[0]]
+        groups = np.array(group_of_pair)[inverse[0]]
         for baseline, group in baselines.items():
             own = groups == group
             level_one.set_bounds(

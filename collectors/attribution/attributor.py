@@ -11,7 +11,16 @@ from hwmon.collectors.attribution.modules import Finder, Mapped, ModuleTable
 from hwmon.collectors.attribution.tracker import Output
 from hwmon.collectors.perf.parser import Parsed
 from hwmon.collectors.records import PROT_EXEC, Backing, What
-from hwmon.collectors.schema import Abi, Catalog, Events, Image, call_code, concatenate, new_events
+from hwmon.collectors.schema import (
+    ANONYMOUS_MODULE,
+    Abi,
+    Catalog,
+    Events,
+    Image,
+    call_code,
+    concatenate,
+    new_events,
+)
 from hwmon.jit import lean
 
 _NO_EVENTS, _NO_IMAGES = new_events(0), np.zeros(0, tasks.TASK)
@@ -48,9 +57,20 @@ class Attributor:
         maps = np.flatnonzero(records["what"] == What.MAP)
         is_code = (records["flags"][maps] & PROT_EXEC != 0) & (records["backing"][maps] == Backing.FILE)
         rows, found = maps[is_code], set[tuple]()
-        named = [self.modules.identify(complete(parsed.mapped(row)), found) for row in rows.tolist()]
-        records["module"][rows] = [module for module, _ in named]
-        records["base"][rows] = [(base + 2**63) % 2**64 - 2**63 for _, base in named]
+        # By the first of some alike mappings: its module, and how far it lies from its load address.
+        settled: dict[int, tuple[int, int]] = {}
+        named = []
+        for row, first in zip(rows.tolist(), parsed.first_alike(rows).tolist(), strict=True):
+            if not (pair := settled.get(first)):
+                module, base = self.modules.identify(mapped := complete(parsed.mapped(row)), found)
+                pair = module, (mapped.start - base + 2**63) % 2**64 - 2**63
+                if mapped.description in found:
+                    settled[first] = pair
+            named.append(pair)
+        if named:
+            modules, distances = np.array(named, np.int64).T
+            records["module"][rows] = modules
+            records["base"][rows] = (records["address"][rows] - distances) * (modules != ANONYMOUS_MODULE)
         return records
 
     def attribute(self, records: NDArray, parsed: Parsed | None = None) -> Events:

@@ -80,7 +80,9 @@ class ModuleTable:
         `found` collects the files of one batch. All its mappings are past, so one look serves the later ones.
         """
         description, found = mapped.description, set() if found is None else found
-        if description not in found and mapped.pid != KERNEL_PID and (fd := self._find(mapped)) is not None:
+        if description in found or self._is_still_open(mapped):
+            found.add(description)
+        elif mapped.pid != KERNEL_PID and (fd := self._find(mapped)) is not None:
             self._by_description[description] = self._from_file(fd, mapped)
             found.add(description)
         elif description not in self._by_description:
@@ -141,6 +143,14 @@ class ModuleTable:
         for table in (self._by_status, self._by_description) if idle else ():
             for key in [key for key, number in table.items() if number in idle]:
                 del table[key]
+
+    def _is_still_open(self, mapped: Mapped) -> bool:
+        """While we hold a file, its inode number goes to no other."""
+        if not (binary := self._binaries.get(self._by_description.get(mapped.description, 0))):
+            return False
+        now, then = os.fstat(binary.fd), binary.status
+        is_mapped = (now.st_dev, now.st_ino) == (os.makedev(*mapped.device), mapped.inode)
+        return is_mapped and (now.st_size, now.st_ctime_ns) == (then.st_size, then.st_ctime_ns)
 
     def _from_file(self, fd: int, mapped: Mapped) -> int:
         status = os.fstat(fd)

@@ -9,9 +9,11 @@ from hwmon.collectors.perf import abi
 from hwmon.collectors.perf.layouts import Meaning
 from hwmon.collectors.perf.tracefs import tracepoint_id
 from hwmon.collectors.records import What
+from hwmon.collectors.syscalls import OPENS, WRITES_OR_CREATES
 
 _EVERY_RECORD = abi.SAMPLE_IDENTIFIER | abi.SAMPLE_TID | abi.SAMPLE_TIME
 MARK = abi.SAMPLE_STREAM_ID
+_WRITING = f"flags & {WRITES_OR_CREATES}"
 
 
 class Event(NamedTuple):
@@ -19,6 +21,7 @@ class Event(NamedTuple):
     meaning: Meaning = Meaning()
     cpus: frozenset[int] | None = None  # all, unless its PMU serves only some
     follows: bool = False  # it joins the group of the event before it
+    condition: str = ""  # on a tracepoint's fields; the kernel records only the hits that meet it
 
 
 def new_attr(kind: int, config: int, period: int, fields: int = 0, **more: int) -> abi.Attr:
@@ -86,13 +89,24 @@ def marked(wanted: Iterable[Event]) -> list[Event]:
 
 
 def chosen_syscalls(names: Iterable[str]) -> dict[str, list[Event]]:
-    """Each call's own tracepoint, which costs other calls least. Those that the kernel lacks are left out."""
-    chosen = {
-        name: [entry] for name in names if (entry := _tracepoint(f"syscalls/sys_enter_{name}", What.SYSCALL))
-    }
+    """Each call's own tracepoint, which costs other calls least. Those that the kernel lacks are left out.
+
+    Opens need `reading_opens` as well.
+    """
+    chosen = {name: [entry] for name in names if (entry := _entry(name, _WRITING * (name in OPENS)))}
     if "mremap" in chosen and (result := _tracepoint("syscalls/sys_exit_mremap", What.RETURN)):
         chosen["mremap"].append(result)
     return chosen
+
+
+def reading_opens(names: Iterable[str]) -> list[Event]:
+    """They far outnumber the other telling calls, so they are events that can be thinned on their own."""
+    return [entry for name in names if name in OPENS and (entry := _entry(name, f"!({_WRITING})"))]
+
+
+def _entry(name: str, condition: str) -> Event | None:
+    event = _tracepoint(f"syscalls/sys_enter_{name}", What.SYSCALL)
+    return event and event._replace(condition=condition)
 
 
 def _tracepoint(name: str, what: What) -> Event | None:

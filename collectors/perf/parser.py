@@ -1,6 +1,7 @@
 """Turns perf's records into raw records in time order, for the live rings and for files alike."""
 
 import struct
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +13,7 @@ from hwmon.collectors.perf.layouts import Layouts, Meaning, Tables
 from hwmon.collectors.perf.samples import parse_sample
 from hwmon.collectors.perf.sideband import MMAP2_NAME, MMAP_NAME, parse_side_band
 from hwmon.collectors.perf.words import Bytes, count_bits, i64, u16, u32
-from hwmon.collectors.records import RECORD, What
+from hwmon.collectors.records import KERNEL_PID, RECORD, What
 from hwmon.collectors.schema import Access
 from hwmon.jit import helper, lean
 
@@ -21,6 +22,8 @@ _AFTER_ID = abi.SAMPLE_STREAM_ID | abi.SAMPLE_CPU
 _AFTER_TIME = abi.SAMPLE_ID | _AFTER_ID | abi.SAMPLE_IDENTIFIER
 _NEWEST, _LAST_ROUND, _SETTLED, _RELEASED = range(4)
 _PATH_MAX = 4096
+_MMAP2_OFFSET, _MMAP2_INODE = 32, 48
+_MOST_PROBES = 8
 _ROOMY = 20 << 20  # malloc reuses blocks of up to 32 MiB; larger ones cost a page fault for each page
 END_OF_TIME = 2**63 - 1
 
@@ -45,6 +48,12 @@ class Parsed:
         registers = np.empty((len(records), abi.X86_GENERAL_REGISTERS.bit_count()), np.uint64)
         count = _gather_registers(self._data, records, self._layouts, rows, registers)
         return rows[:count], registers[:count]
+
+    def first_alike(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
+        """For each mapping in `rows`, the place there of the first one of the same part of its file."""
+        firsts = np.empty(len(rows), np.int64)
+        _find_alike(self._data, self.records, rows, np.full(2 * len(rows), -1, np.int64), firsts)
+        return firsts
 
     def mapped(self, row: int) -> Mapped:
         record = self.records[row]
@@ -248,6 +257,37 @@ def _gather_registers(
             rows[count] = row
             count += 1
     return count
+
+
+@lean
+def _find_alike(data: Bytes, records: NDArray, rows: NDArray, buckets: NDArray, firsts: NDArray) -> None:
+    for place in range(len(rows)):
+        record = records[rows[place]]
+        firsts[place] = place
+        if u32(data, record.at) != RecordType.MMAP2 or record.pid == KERNEL_PID:
+            continue
+        bucket = ((record.file ^ i64(data, record.at + _MMAP2_INODE)) >> 1 & END_OF_TIME) % len(buckets)
+        for _ in range(_MOST_PROBES):
+            if buckets[bucket] < 0:
+                buckets[bucket] = place
+            if buckets[bucket] == place or _is_alike(data, record, records[rows[buckets[bucket]]]):
+                firsts[place] = buckets[bucket]
+                break
+            bucket = (bucket + 1) % len(buckets)
+
+
+@helper
+def _is_alike(data: Bytes, one: Any, other: Any) -> bool:
+    """By their bytes from the offset to the end of the name, since anyone can make two hashes collide."""
+    size = u16(data, one.at + 6)
+    if size != u16(data, other.at + 6) or u16(data, one.at + 4) != u16(data, other.at + 4):
+        return False
+    for at in range(_MMAP2_OFFSET, size):
+        if data[one.at + at] != data[other.at + at]:
+            return False
+        if at >= MMAP2_NAME and data[one.at + at] == 0:
+            break
+    return (one.address >> 32 == 0) == (other.address >> 32 == 0)  # a 32-bit program has another vDSO
 
 
 def parse_mappings(mappings: list[tuple[Mapped, int]]) -> Parsed:

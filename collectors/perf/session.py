@@ -83,6 +83,8 @@ class Session:
                     leaders[place] = fd if group < 0 else group
                     opened.append((fd, struct.unpack("Q", fcntl.ioctl(fd, abi.IOC_ID, bytes(8)))[0]))
                     fcntl.ioctl(fd, abi.IOC_SET_OUTPUT, self._owners[place[1]])
+                    if event.condition:
+                        fcntl.ioctl(fd, abi.IOC_SET_FILTER, event.condition.encode() + b"\0")
                 self.layouts.add(attr, [event_id for _, event_id in opened[first:]], event.meaning)
         except OSError:
             self.layouts.add(attr, [event_id for _, event_id in opened[first:]], event.meaning)
@@ -110,6 +112,10 @@ class Session:
     def switch(self, opened: Opened, on: bool) -> None:
         for fd, _ in opened:
             fcntl.ioctl(fd, abi.IOC_ENABLE if on else abi.IOC_DISABLE)
+
+    def set_period(self, opened: Opened, period: int) -> None:
+        for fd, _ in opened:
+            fcntl.ioctl(fd, abi.IOC_PERIOD, struct.pack("Q", period))
 
     def wait(self, seconds: float, wakers: Sequence[int] = ()) -> None:
         """Sleep until a ring is a quarter full, one of `wakers` is readable, or the time is up."""

@@ -3,13 +3,15 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import cache
 from math import inf
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hwmon.collectors.live import LiveCollector
 from hwmon.collectors.schema import Events, Kind
-from hwmon.collectors.syscalls import call_name
+from hwmon.collectors.syscalls import OPENS, WRITES_OR_CREATES, call_name, codes_of
 from hwmon.daemon.config import Sampling
 from hwmon.daemon.profiles import Notice
 
@@ -22,8 +24,16 @@ MOST_GLANCES, MOST_SUSPECTS, MOST_32_BIT = 2, 4, 32
 _WORTH_SHEDDING = 0.2  # of the budget: less is not the cause, and shedding it would only blind us
 _GLANCE_SECONDS, _SUSPECT_SECONDS, _REST_SECONDS = 3.0, 10.0, 60.0
 _FIRST_RETRY, _LAST_RETRY = 15.0, 600.0
-_SUSPECT_INTERVAL = 0.25
+_SUSPECT_INTERVAL, _GLANCE_INTERVAL = 0.25, 0.5
+_UNCOUNTED = 0.25  # of the budget: room for the syscalls that we slow without seeing them
 _RATE = ""  # among the names of what was shed
+_THINNINGS = (1, 17, 257, 4099)  # primes, so that no loop of a few opens keeps one of them out of sight
+
+
+@cache
+def _is_open() -> NDArray[np.bool_]:
+    """By call code."""
+    return np.isin(np.arange(1 << 16), codes_of(OPENS))
 
 
 class Governor:
@@ -40,17 +50,21 @@ class Governor:
         self._credit = SAVINGS * self._income
         self._at = self._window_began = time.monotonic()
         self._cpu = time.process_time()
-        self._spent = 0.0
+        self._spent = self._reading = 0.0  # the second is the part of opens for reading
+        self._thinned_until = 0.0
         self._costs: defaultdict[str, float] = defaultdict(float)
 
     @property
     def interval(self) -> float:
         seconds = self.settings.interval_seconds
-        return min(seconds, _SUSPECT_INTERVAL) if self.suspects else seconds
+        if self.suspects:
+            return min(seconds, _SUSPECT_INTERVAL)
+        return min(seconds, _GLANCE_INTERVAL) if self._glancing() else seconds
 
     @property
     def muted(self) -> list[str]:
-        return sorted(set(self.shed) - {_RATE})
+        thinned = ["most opens for reading"] if self._collector.thinning > 1 else []
+        return sorted(set(self.shed) - {_RATE}) + thinned
 
     @property
     def _income(self) -> float:
@@ -105,12 +119,12 @@ class Governor:
         if self._credit <= 0 or image in escalations.active or image in self._narrow:
             return
         is_rested = now >= max(self._glances.get(image, -inf) + _REST_SECONDS, self._rested.get(image, 0))
-        if (
-            is_rested
-            and len(escalations.active.keys() - self.suspects.keys() - self._narrow.keys()) < MOST_GLANCES
-        ):
+        if is_rested and self._glancing() < MOST_GLANCES:
             self._glances[image] = now
             self.glanced += escalations.begin(image, self.settings.suspect_rate)
+
+    def _glancing(self) -> int:
+        return len(self._collector.escalations.active.keys() - self.suspects.keys() - self._narrow.keys())
 
     def _escalate(self, image: int, now: float) -> None:
         if now >= self._rested.get(image, 0):
@@ -139,9 +153,12 @@ class Governor:
         for image in self._collector.escalations.active:
             own = events.image == image
             extra[image], costs[own] = float(costs[own].sum()) / seconds, 0
+        is_reading = (events.kind == Kind.SYSCALL) & (events.flags & WRITES_OR_CREATES == 0)
+        is_reading &= _is_open()[events.call]
+        self._reading += float(costs[is_reading].sum())
         if self._credit < SAVINGS * self._income / 2:
             self._costs[_RATE] += float(costs[is_sample].sum())
-            is_call = events.kind == Kind.SYSCALL
+            is_call = (events.kind == Kind.SYSCALL) & ~is_reading
             by_call = np.bincount(events.call[is_call], costs[is_call])
             for code in np.flatnonzero(by_call).tolist():
                 self._costs[call_name(code)] += float(by_call[code])
@@ -151,19 +168,35 @@ class Governor:
         seconds, collector = now - self._window_began, self._collector
         allowed, over = seconds * self._income, self._spent - seconds * self._income
         self.load = self._spent / seconds / len(collector.session.cpus)
+        over -= self._thin(over, allowed, now)
         for name, cost in sorted(self._costs.items(), key=lambda item: -item[1]) if self._credit <= 0 else ():
             if over <= 0 or cost < _WORTH_SHEDDING * allowed:
                 break
             over -= cost if self._shed(name, cost > allowed / 2, now) else 0
         if over < 0 and (due := [name for name, when in self.shed.items() if now >= when]):
             self._restore(due[0], now)
-        self._window_began, self._spent, self._costs = now, 0, defaultdict(float)
+        self._window_began, self._spent, self._reading, self._costs = now, 0, 0, defaultdict(float)
+
+    def _thin(self, over: float, allowed: float, now: float) -> float:
+        """Opens for reading tell least, so no savings are spent on them. Returns what is saved."""
+        before = self._collector.thinning
+        in_full, room = self._reading * before, self._reading - over - _UNCOUNTED * allowed
+        room = max(room, _WORTH_SHEDDING * allowed)
+        thinning = next((each for each in _THINNINGS if in_full <= each * room), _THINNINGS[-1])
+        if thinning >= before:
+            self._thinned_until = now + _FIRST_RETRY
+        if thinning == before or (thinning < before and now < self._thinned_until):
+            return 0
+        self._collector.thin_reading_opens(thinning)
+        if before == 1:
+            self._notice("budget", "only some opens for reading are recorded for now, to hold the CPU budget")
+        return self._reading - in_full / thinning
 
     def _shed(self, name: str, is_most: bool, now: float) -> bool:
         collector = self._collector
         if name == _RATE and is_most and collector.rate > LOWEST_RATE:
             self._set_rate(max(collector.rate // 2, LOWEST_RATE))
-        elif name in collector.coverage.syscalls:
+        elif collector.has_syscall(name):
             collector.switch_syscall(name, on=False)
         else:
             return False

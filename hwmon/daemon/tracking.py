@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from hwmon.classifiers.memory.baseline import Baseline
-from hwmon.classifiers.memory.calls import codes_of
 from hwmon.classifiers.memory.expected import Standing
 from hwmon.classifiers.memory.judgement import Watch
 from hwmon.collectors import capped
 from hwmon.collectors.elf import Binary
 from hwmon.collectors.live import LiveCollector
 from hwmon.collectors.schema import Events, Image, Kind, Module, Origin
+from hwmon.collectors.syscalls import codes_of
 from hwmon.daemon.config import Config
 from hwmon.daemon.owners import Owner, owner_of
 from hwmon.daemon.profile import Profile

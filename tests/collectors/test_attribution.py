@@ -1,7 +1,10 @@
 """Address spaces and the tracker, against naive models and on the cases that the kernel makes hard."""
 
+import hashlib
 import os
 import random
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -233,3 +236,38 @@ def test_a_loader_that_maps_all_of_a_module_as_code_makes_no_code_writable(tmp_p
     events = follower.feed(*(follower.file(path, *each) for each in loading), touch(start), touch(BASE))
     assert events.region[events.kind == Kind.MAP].tolist() == [Region.CODE, Region.OWN_DATA, Region.CODE]
     assert events.region[events.kind == Kind.SAMPLE].tolist() == [Region.OTHER_DATA, Region.CODE]
+
+
+@settings(max_examples=100)
+@given(st.lists(st.tuples(*[st.integers(0, 1)] * 4, st.sampled_from([b"/a", b"/b", b"/ab"])), max_size=30))
+def test_mappings_are_alike_only_in_the_same_part_of_the_same_file(kinds):
+    mappings = [
+        (Mapped(pid, high << 40 | pid * PAGE, PAGE, page * PAGE, path, (8, minor), inode), 5)
+        for pid, (high, page, minor, inode, path) in enumerate(kinds, 1)
+    ]
+    firsts = parse_mappings(mappings).first_alike(np.arange(len(kinds))).tolist()
+    assert all(first in (row, kinds.index(kinds[row])) for row, first in enumerate(firsts))
+    if len(set(kinds)) <= 8:  # past that, it may give up on some
+        assert firsts == [kinds.index(kind) for kind in kinds]
+
+
+def test_a_file_is_opened_again_only_when_it_has_changed(program, tmp_path):
+    file, opened = Path(shutil.copy(program, tmp_path / "copy")), []
+    catalog, status = Catalog.new(), file.stat()
+    attributor = Attributor(catalog, lambda each: opened.append(each) or os.open(file, os.O_RDONLY), False)
+    code = next(segment for segment in Binary(open_regular(file)).segments if segment.executable)
+    identity = bytes(file), (os.major(status.st_dev), os.minor(status.st_dev)), status.st_ino
+    bases = [BASE, 2 * BASE, BASE + PAGE]
+
+    def digest():
+        mappings = [(Mapped(7, base + code.address, PAGE, code.offset, *identity), 5) for base in bases]
+        records = attributor.identify(parse_mappings(mappings))
+        assert records["base"].tolist() == bases
+        (module,) = set(records["module"].tolist())
+        return catalog.modules[module].digest
+
+    assert digest() == digest() == hashlib.sha256(file.read_bytes()).hexdigest()
+    assert len(opened) == 1
+    with file.open("ab") as stream:
+        stream.write(b"more")
+    assert digest() == hashlib.sha256(file.read_bytes()).hexdigest()

@@ -25,12 +25,14 @@ from hwmon.sim.simulator import simulate
 from tests.programs import build, own_cgroup, started
 from tests.simulated import rebatched
 
-# For each line that it reads: 100 calls of each of two kinds, and 0.3 s of work, in a new thread.
+# For each line that it reads: 100 calls of each of four kinds, and 0.3 s of work, in a new thread.
 ON_DEMAND = r"""
+#include <fcntl.h>
 #include <signal.h>
 WALK(work) static char table[4096];
 void *serve(void *unused) {
     for (int i = 0; i < 100; i++) kill(getpid(), 0);
+    for (int i = 0; i < 200; i++) close(open("/dev/null", i % 2 ? O_WRONLY : O_RDONLY));
     FOR(0.3) work(table, 4096);
     return 0;
 }
@@ -48,7 +50,7 @@ def watched(tmp_path):
     program = build(tmp_path, ON_DEMAND)
     with (
         own_cgroup() as cgroup,
-        LiveCollector(Cgroup(cgroup), Recording("timer", 200, ("kill",), False)) as collector,
+        LiveCollector(Cgroup(cgroup), Recording("timer", 200, ("kill", "openat"), False)) as collector,
         started(program, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as process,
     ):
         process.stdout.readline()
@@ -92,7 +94,27 @@ def test_an_escalation_counts_no_syscall_and_no_cpu_time_twice(watched):
     assert measure(work()) == (0, 0, 120)
     own = [(part.period, part.all_syscalls) for part in collector.catalog.coverage if part.image == image]
     assert own == [(10**6, True), (0, False)]
-    assert (collector.coverage.period, collector.coverage.syscalls) == (2_500_000, ())
+    assert (collector.coverage.period, collector.coverage.syscalls) == (2_500_000, ("openat",))
+
+
+def test_thinning_spares_opens_that_write_and_escalated_processes(watched):
+    collector, _, work = watched
+
+    def opens():
+        events = work()
+        flags = events.flags[(events.kind == Kind.SYSCALL) & (events.call == call_named("openat"))]
+        return [np.count_nonzero(flags == each) for each in (os.O_RDONLY, os.O_WRONLY)]
+
+    assert opens() == [100, 100]
+    collector.thin_reading_opens(17)
+    assert opens() == [pytest.approx(6, abs=2), 100]
+    assert collector.coverage.syscalls == ("kill",)
+    assert collector.escalations.begin(max(collector.catalog.images), all_syscalls=True)
+    assert opens() == [100, 100]
+    collector.escalations.end_all()
+    collector.thin_reading_opens(1)
+    assert opens() == [100, 100]
+    assert collector.coverage.syscalls == ("kill", "openat")
 
 
 def test_a_process_whose_exit_record_never_comes_is_ended(watched, monkeypatch):

@@ -171,12 +171,26 @@ def test_kill_9_at_random_moments_leaves_the_state_whole(unstarted, tmp_path):
     assert daemon.records() and not daemon.notices("damaged")
 
 
-def test_the_governor_sheds_a_flood_of_syscalls(unstarted, tmp_path):
-    source = r"""
+def opening(flags):
+    return rf"""
     #include <fcntl.h>
-    int main(void) { FOR(60) for (int i = 0; i < 1000; i++) close(open("/", O_PATH)); }"""
+    int main(void) {{ FOR(60) for (int i = 0; i < 1000; i++) close(open("/dev/null", {flags})); }}"""
+
+
+def test_the_governor_thins_opens_for_reading_until_they_calm_down(unstarted, tmp_path):
+    daemon = unstarted.start(sampling={"rate": 99, "budget_percent": 10 / os.cpu_count()})
+    flood = daemon.spawn(build(tmp_path, opening("O_RDONLY")))
+    assert until(lambda: daemon.client.status().muted_syscalls, pause=0.5) == ["most opens for reading"]
+    before = daemon.catch_up()
+    assert daemon.catch_up().events["syscall"] > before.events["syscall"]
+    assert "opens for reading" in daemon.notices("budget")[0]["message"]
+    flood.kill()
+    until(lambda: not daemon.client.status().muted_syscalls, pause=0.5)
+
+
+def test_the_governor_sheds_a_flood_of_syscalls(unstarted, tmp_path):
     daemon = unstarted.start(sampling={"rate": 99, "budget_percent": 0.2 / os.cpu_count()})
-    flood = daemon.spawn(build(tmp_path, source))
+    flood = daemon.spawn(build(tmp_path, opening("O_WRONLY")))
     assert until(lambda: daemon.client.status().muted_syscalls, pause=0.5) == ["openat"]
     before = daemon.catch_up()
     time.sleep(0.5)
