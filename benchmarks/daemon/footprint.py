@@ -10,19 +10,14 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.daemon.workloads import WORKLOADS, prepare, seconds_of
+from benchmarks.daemon.workloads import WORKLOADS, cpu_seconds, prepare, seconds_of
 from hwmon import console
 from tests.daemons import own_daemon, until
 from tests.guarded import FROM_MEMFD
 from tests.programs import build
 
 ALERTS = 5
-_SETTLING = 3.0  # seconds, in which it reads the binaries
-
-
-def cpu_seconds(pid: int) -> float:
-    """Of all threads, to the nanosecond."""
-    return time.clock_gettime(~pid << 3 | 2)  # as clock_getcpuclockid(3) makes it
+_SETTLING = 5.0  # seconds, in which it reads the binaries
 
 
 def main() -> None:

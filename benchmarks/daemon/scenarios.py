@@ -7,17 +7,19 @@ To save time it learns at ten times the rate, up to the default number of sample
 
 import argparse
 import itertools
+import random
 import tempfile
 import time
 from datetime import datetime
 from pathlib import Path
 
 from hwmon import console
+from hwmon.daemon.config import Sampling
 from hwmon.sim.corpus import Setup, scenario_setup
 from hwmon.sim.scenarios import FAMILIES, HELD_OUT
 from tests.daemons import Daemon, own_daemon
 
-ONSET, PATIENCE = 0.3, 5.0  # seconds
+PATIENCE = 5.0  # seconds
 HURRIED = {
     "sampling": {"rate": 997, "budget_percent": 100, "interval_seconds": 0.2},
     "learning": {"min_seconds": 1, "settle_seconds": 0},
@@ -33,9 +35,10 @@ def learn(daemon: Daemon, setup: Setup) -> None:
                 return
 
 
-def attempt(daemon: Daemon, setup: Setup, variant: str | None, share: float) -> str:
-    with setup.prepare(1000, variant, share, ONSET, ONSET + PATIENCE) as launch:
-        onset = time.time() + ONSET
+def attempt(daemon: Daemon, setup: Setup, variant: str | None, options: argparse.Namespace) -> str:
+    calm = options.onset + random.uniform(0, Sampling().interval_seconds)  # anywhere between two reads
+    with setup.prepare(options.seed, variant, options.share, calm, calm + PATIENCE) as launch:
+        onset = time.time() + calm
         process = daemon.spawn(*launch.argv, env=launch.env, cwd=launch.cwd, stdout=-3)
         while process.poll() is None and not daemon.alerts(process.pid):
             time.sleep(0.05)
@@ -44,7 +47,7 @@ def attempt(daemon: Daemon, setup: Setup, variant: str | None, share: float) -> 
     daemon.catch_up()
     for alert in daemon.alerts(process.pid)[:1]:
         delay = datetime.fromisoformat(alert["time"]).timestamp() - onset
-        cpu = max(alert["alert_cpu_seconds"] - ONSET, 0)
+        cpu = max(alert["alert_cpu_seconds"] - calm, 0)
         channels = ", ".join(alert["evidence"])
         return f"{alert['verdict']} after {delay:.1f} s ({cpu:.1f} s of CPU time): {channels}"
     return "not flagged"
@@ -55,6 +58,8 @@ def main() -> None:
     parser.add_argument("families", nargs="*")
     parser.add_argument("--held-out", action="store_true", help="add the families that nothing is tuned on")
     parser.add_argument("--share", type=float, default=0.1, help="of CPU time that the deviation takes")
+    parser.add_argument("--onset", type=float, default=0.3, help="seconds of normal work first, at least")
+    parser.add_argument("--seed", type=int, default=1000, help="of the programs' input")
     parser.add_argument("--faults", action="store_true", help="record page faults at rest")
     options = parser.parse_args()
     families = options.families or [each for each in FAMILIES if options.held_out or each not in HELD_OUT]
@@ -68,7 +73,7 @@ def main() -> None:
         daemon.reload(sampling=faults)
         for setup in chosen:
             for variant in (None, *setup.variants):
-                outcome = attempt(daemon, setup, variant, options.share)
+                outcome = attempt(daemon, setup, variant, options)
                 console.say(
                     f"{setup.name + '*' * setup.held_out:<20} {variant or 'benign twin':<14} {outcome}"
                 )

@@ -3,7 +3,7 @@
 python -m benchmarks.daemon.steady [--seconds 120] [WORKLOAD...]
 
 A shared host's speed drifts by several percent within the seconds that a daemon takes to start or stop.
-So the slowdown is measured as two factors, each from runs of a tenth of a second that alternate:
+So the slowdown is measured as two factors, each from brief runs that alternate:
 watching, against an unwatched run with the daemon paused; and an open tracepoint, against none anywhere.
 """
 
@@ -22,13 +22,14 @@ from pathlib import Path
 import numpy as np
 from scipy import stats
 
-from benchmarks.daemon.workloads import BRIEF, prepare, seconds_of
+from benchmarks.daemon.workloads import COMPILE, WORKLOADS, cpu_seconds, prepare, seconds_of
 from hwmon import console
 from hwmon.collectors.perf import events
 from hwmon.collectors.perf.session import Session
 from hwmon.collectors.targets import Cgroup
 from tests.daemons import Daemon, own_daemon
 
+BRIEF = {"arithmetic": WORKLOADS["arithmetic"], "gzip": WORKLOADS["gzip"], "build": COMPILE}
 WATCHED_RUNS = 4  # for each unwatched one, so that the governor sees nearly the full load
 _BLOCKS = 20
 Pair = tuple[float, float]  # seconds without, and with
@@ -74,14 +75,21 @@ def measure(name: str, folder: Path, seconds: float, settling: float) -> str:
     with own_daemon(folder, {}) as daemon, subprocess.Popen(["sh"], **pipes) as outside:
         inside = daemon.start().spawn("sh", **pipes)
         repeat(lambda: (0, seconds_of(command, inside)), settling)
+        before = cpu_seconds(daemon.process.pid)
         pairs = repeat(lambda: watching(daemon, command, inside, outside), seconds)
+        own = (cpu_seconds(daemon.process.pid) - before) / seconds
         status = daemon.client.status()
         daemon.stop()
         others = repeat(lambda: tracepoint(daemon.cgroup, command, outside), seconds / 2)
     first, second = slowdown(pairs), slowdown(others)
     total = first[0] + second[0] + first[0] * second[0] / 100, np.hypot(first[1], second[1])
     cells = itertools.starmap("{:.2f} ± {:.2f}".format, (total, first, second))
-    state = [f"{status.baselines['monitoring']} monitored", f"{status.glances} glances", f"{status.rate} Hz"]
+    state = [
+        f"{own:.2%} of a core",
+        f"{status.baselines['monitoring']} monitored",
+        f"{status.glances} glances",
+    ]
+    state.append(f"{status.rate} Hz")
     notes = ", ".join([*state, *(f"without {each}" for each in status.muted_syscalls)])
     return f"| {name} | {' | '.join(cells)} | {len(pairs)} and {len(others)} | {notes} |"
 
@@ -93,7 +101,7 @@ def main() -> None:
     parser.add_argument("--settling", type=float, default=30, help="seconds of work before that")
     options = parser.parse_args()
     console.say(f"Slowdown in % with its 95% interval, on {os.cpu_count()} cores")
-    console.say("| Workload | In all | Watching | An open tracepoint | Pairs | The daemon at the end |")
+    console.say("| Workload | In all | Watching | An open tracepoint | Pairs | The daemon |")
     for name in options.workloads:
         with tempfile.TemporaryDirectory() as folder:
             console.say(measure(name, Path(folder), options.seconds, options.settling))

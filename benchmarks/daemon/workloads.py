@@ -11,21 +11,17 @@ from tests.support import ROOT
 
 CALLS = 600_000  # of each copy of dd
 _TEXT_BYTES = 8 << 20
-_CHAIN = """int main(int count, char **arguments) {
+_CHAIN = """int main(void) {
     volatile unsigned long seed = 1; unsigned long x = seed;
-    for (long i = 1000000 * atol(arguments[1]); i; i--) x = x * x + 12345;
+    for (long i = 0; i < 300000000; i++) x = x * x + 12345;
     seed = x;
 }"""
+COMPILE = "cc -O2 -c unit.c -o /dev/null"
 WORKLOADS = {
-    "arithmetic": "./chain 300",
+    "arithmetic": "./chain",
     "gzip": "gzip -6 < text > /dev/null",
-    "build": "for i in 1 2 3 4; do cc -O2 -c unit.c -o /dev/null; done",
+    "build": f"for i in 1 2 3 4; do {COMPILE}; done",
     "syscalls": f"dd if=/dev/zero of=/dev/null bs=1 count={CALLS // 2} status=none",
-}
-BRIEF = {
-    "arithmetic": "./chain 80",
-    "gzip": "gzip -6 < excerpt > /dev/null",
-    "build": "cc -O2 -c unit.c -o /dev/null",
 }
 
 
@@ -35,8 +31,12 @@ def prepare(folder: Path) -> dict[str, Any]:
     (folder / "unit.c").write_text(PRELUDE + "".join(f"WALK(walk{number})\n" for number in range(20)))
     text = b"".join(file.read_bytes() for file in sorted(ROOT.glob("c*/**/*.py")))
     (folder / "text").write_bytes((text * (1 + _TEXT_BYTES // len(text)))[:_TEXT_BYTES])
-    (folder / "excerpt").write_bytes((folder / "text").read_bytes()[: _TEXT_BYTES // 4])
     return {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0, "cwd": folder}
+
+
+def cpu_seconds(pid: int) -> float:
+    """Of all threads, to the nanosecond."""
+    return time.clock_gettime(~pid << 3 | 2)  # as clock_getcpuclockid(3) makes it
 
 
 def seconds_of(command: str, shell: subprocess.Popen) -> float:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import cache
 from typing import Annotated
 
 import msgspec
@@ -217,9 +218,9 @@ class Scorer:
         return resume if resume and (resume.pid, resume.started) == (own.pid, own.time) else None
 
     def _resumed_standing(self, watch: Watch, module: int, standing: Standing) -> Standing:
-        resume = self._resume and self._resume_of(watch.image)
-        identity = self.histograms.catalog.modules[module].identity
-        return resume.standings.get(identity, standing) if resume else standing
+        if resume := self._resume and self._resume_of(watch.image):
+            return resume.standings.get(self.histograms.catalog.modules[module].identity, standing)
+        return standing
 
     def _set_bounds(self, numbers: NDArray[np.int64]) -> None:
         if not len(numbers):
@@ -229,12 +230,15 @@ class Scorer:
         pairs, inverse = level_one.modules_involved(cells, numbers, histograms.function_modules)
         standings, group_of_pair = bytearray(), []
         baselines: defaultdict[Baseline, int] = defaultdict(lambda: len(baselines))
+        usual = cache(
+            lambda module, baseline: standing_of(modules[module], baseline)
+        )  # images are much alike
         for pair in pairs.tolist():
             watch, module = self._by_slot[pair >> 32], pair & 0xFFFFFFFF
             baseline = watch.baseline or _NO_BASELINE
             group_of_pair.append(baselines[baseline])
             if module and module not in watch.standings:
-                watch.standings[module] = self.review(watch, module, standing_of(modules[module], baseline))
+                watch.standings[module] = self.review(watch, module, usual(module, baseline))
             standings.append(watch.standings.get(module, 0))
         owners, targets = np.frombuffer(standings, np.uint8)[inverse]
         keys = histograms.function_keys, histograms.module_keys

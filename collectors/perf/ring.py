@@ -18,6 +18,10 @@ class Ring:
         self._control = np.frombuffer(memory, np.uint64, _TAIL + 1)
         self._data = np.frombuffer(memory, np.uint8, offset=mmap.PAGESIZE)
 
+    @property
+    def waiting(self) -> int:
+        return int(self._control[_HEAD]) - int(self._control[_TAIL])
+
     def drain(self) -> Bytes:
         """Copy out all waiting records."""
         head, tail, size = int(self._control[_HEAD]), int(self._control[_TAIL]), len(self._data)

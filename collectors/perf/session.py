@@ -7,6 +7,7 @@ import os
 import platform
 import select
 import struct
+import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -121,7 +122,12 @@ class Session:
         """Sleep until a ring is a quarter full, one of `wakers` is readable, or the time is up."""
         for fd in wakers:
             self._poll.register(fd, select.POLLIN)
-        self._poll.poll(seconds * 1000)
+        deadline = time.monotonic() + seconds
+        # The kernel wakes us after so many bytes, however many of them we have read since.
+        while ready := self._poll.poll(max(deadline - time.monotonic(), 0) * 1000):
+            is_ring = all(fd not in wakers and what == select.POLLIN for fd, what in ready)
+            if not is_ring or 4 * max(ring.waiting for ring in self._rings) >= self.ring_bytes:
+                break
         for fd in wakers:
             self._poll.unregister(fd)
 
@@ -158,7 +164,7 @@ class Session:
             attr = events.new_attr(
                 abi.TYPE_SOFTWARE, abi.SW_DUMMY, 1, exclude_kernel=1, disabled=1, watermark=1
             )
-            attr.wakeup_watermark = self.ring_bytes // 4
+            attr.wakeup_watermark = self.ring_bytes // 8
             try:
                 self._owners = {cpu: self._open_event(attr, os.getpid(), cpu) for cpu in self.cpus}
             except OSError as error:
