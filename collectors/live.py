@@ -40,6 +40,7 @@ class Recording:
     rate: int = 1000  # samples per second of CPU time
     syscalls: bool | tuple[str, ...] = True  # all, none or those named
     faults: bool = True
+    fault_thinning: int = 1  # one in so many is recorded
     kernel: bool = True
     ring_bytes: int = 8 << 20  # for each CPU; a power of two
     all_rings: int = 256 << 20  # on a host with many CPUs, each gets less
@@ -71,6 +72,7 @@ class LiveCollector:
         self.thinning = 1  # one in so many opens for reading is recorded
         self._calls: dict[str, Opened] = {}
         self._reading_opens: Opened = []
+        self._faults: Opened = []
         self._switched_off: set[str] = set()
         procfs.check_pid_namespace()
         self._digests, self._hashed_late = Digests() if recording.hashes_late else None, 0
@@ -140,6 +142,11 @@ class LiveCollector:
         self.session.switch(self._calls[name], on)
         (self._switched_off.discard if on else self._switched_off.add)(name)
         self._cover_syscalls()
+
+    def switch_faults(self, on: bool) -> None:
+        """If the recording has them."""
+        self.session.switch(self._faults, on)
+        self._cover(faults=on)
 
     def has_syscall(self, name: str) -> bool:
         return name in self._calls and name not in self._switched_off
@@ -234,7 +241,7 @@ class LiveCollector:
             self.session.open([events.side_band()], scope)
             period, kernel = self._open_sampler(scope)
             if self.recording.faults:
-                self.session.open([events.faults()], scope)
+                self._faults = self.session.open([events.faults(self.recording.fault_thinning)], scope)
         except OSError as error:
             raise access.refusal(error, self.target.name, self.target.paranoid_needed) from error
         names = self._open_syscalls(scope)

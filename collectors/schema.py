@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike, NDArray
 
 class Kind(IntEnum):
     SAMPLE = 0  # value: nanoseconds of CPU time that it stands for, or 0 where a source has no clock
-    FAULT = 1  # address: what faulted
+    FAULT = 1  # address: what faulted; value: how many faults it stands for, or 0 if all are recorded
     SYSCALL = 2  # ip: the call site; address, value and flags: chosen arguments (see collectors/syscalls.py)
     RETURN = 3  # value: the result of the thread's last syscall
     MAP = 4  # address: start; value: length; flags: PROT_* bits

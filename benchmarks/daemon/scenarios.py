@@ -60,10 +60,10 @@ def main() -> None:
     parser.add_argument("--share", type=float, default=0.1, help="of CPU time that the deviation takes")
     parser.add_argument("--onset", type=float, default=0.3, help="seconds of normal work first, at least")
     parser.add_argument("--seed", type=int, default=1000, help="of the programs' input")
-    parser.add_argument("--faults", action="store_true", help="record page faults at rest")
+    parser.add_argument("--no-faults", action="store_true", help="record no page faults at rest")
     options = parser.parse_args()
     families = options.families or [each for each in FAMILIES if options.held_out or each not in HELD_OUT]
-    faults = {"faults": options.faults}
+    faults = {"faults": not options.no_faults}
     with tempfile.TemporaryDirectory() as name, own_daemon(Path(name), HURRIED) as daemon:
         chosen = [scenario_setup(family, Path(name)) for family in families]
         daemon.start(sampling=faults)

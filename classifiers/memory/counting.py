@@ -48,7 +48,9 @@ CELL = np.dtype(
     align=True,
 )
 # A count that level one must look at: it passed its cell's bound, or the cell has none yet.
-EXCESS = np.dtype([("row", "i4"), ("cell", "i4"), ("recent", "f4"), ("window", "f4"), ("total", "f8")])
+EXCESS = np.dtype(
+    [("row", "i4"), ("cell", "i4"), ("recent", "f4"), ("window", "f4"), ("total", "f8"), ("many", "f8")]
+)
 SLOT = np.dtype([("samples", "i4"), ("clock", "i4"), ("last_call", "i4"), ("since_call", "i4")])
 
 UNBOUNDED, NO_BOUND_YET = np.float32(np.inf), -1.0
@@ -58,6 +60,7 @@ MOST_CELLS_PER_EVENT = 16
 _OWN_WINDOW, _SAMPLES_WINDOW, _CLOCK_WINDOW = 192, 512, 2048
 _CAUTION = 1.5  # standard deviations by which a share must pass the peak so far, so that chance sets none
 _EPOCH_AFTER_CALL = 8  # samples
+_MOST_FAULTS_PER_EVENT = 1 << 16
 _WRITE, _EXEC = 2, 4
 CELLS_USED, EXCESSES = 0, 1
 
@@ -155,14 +158,29 @@ def _total(t: Tables, slot: int, facet: Facet, call: int, amount: float) -> int:
 def _add(
     t: Tables, row: int, group: int, facet: Facet, function: int, call: int, target: int, value: int
 ) -> int:
+    return _add_many(t, row, group, facet, function, call, target, value, 1.0)
+
+
+@helper
+def _add_many(
+    t: Tables,
+    row: int,
+    group: int,
+    facet: Facet,
+    function: int,
+    call: int,
+    target: int,
+    value: int,
+    many: float,
+) -> int:
     whole = t.cells[np.uint64(group)]
     number = _cell(t, wide(whole.slot), group, facet, function, call, target, value)
     cell = t.cells[np.uint64(number)]
     if cell.halved != whole.halvings:
         cell.recent /= 1 << min(whole.halvings - cell.halved, 40)
         cell.halved = whole.halvings
-    cell.recent += 1
-    cell.total += 1
+    cell.recent += many
+    cell.total += many
     # An image's first moments say little about its shares, so those windows start half full.
     window = whole.window if whole.full == _OWN_WINDOW else max(whole.window, whole.full / 2)
     above = cell.recent - cell.peak * window
@@ -172,7 +190,7 @@ def _add(
     if cell.recent > cell.bound * window:
         excess = t.excesses[t.counters[EXCESSES]]
         excess.row, excess.cell, excess.total = row, number, cell.total
-        excess.recent, excess.window = cell.recent, window
+        excess.recent, excess.window, excess.many = cell.recent, window, many
         t.counters[EXCESSES] += 1
     return number
 
@@ -252,8 +270,9 @@ def count(
                 if region != Region.UNKNOWN:
                     _add(t, row, clock, Facet.BUFFER, 0, call, target, place)
             elif place >> 2 == Region.HEAP:
-                _add(t, row, clock, Facet.FAULT, 0, 0, 0, place)
-                _add(t, row, clock, Facet.OWN_FAULT, function, 0, module, 0)
+                many = float(min(max(events.value[row], 1), _MOST_FAULTS_PER_EVENT))
+                _add_many(t, row, clock, Facet.FAULT, 0, 0, 0, place, many)
+                _add_many(t, row, clock, Facet.OWN_FAULT, function, 0, module, 0, many)
             if stack != Region.STACK and stack != Region.UNKNOWN:
                 _add(t, row, samples, Facet.STACK, 0, 0, 0, stack)
     return len(slots)

@@ -250,4 +250,6 @@ def _nats(cell: Any, excess: Any) -> float:
     """Both kinds grow with the logarithm of the count. A new event weighs in full at first."""
     if cell.bound == 0:
         return cell.weight if excess.total == 1 else 0.4 * cell.weight / excess.total
-    return cell.weight / excess.recent
+    return (
+        cell.weight * min(excess.many, math.ceil(excess.recent - cell.bound * excess.window)) / excess.recent
+    )

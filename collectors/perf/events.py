@@ -60,18 +60,18 @@ def timer(rate: int, kernel: bool) -> Event:
     return Event(attr)
 
 
-def faults() -> Event:
+def faults(thinning: int = 1) -> Event:
     """User-mode faults only, so that root and an ordinary user record the same ones."""
     fields = abi.SAMPLE_IP | abi.SAMPLE_ADDR
     attr = new_attr(
         abi.TYPE_SOFTWARE,
         abi.SW_PAGE_FAULTS,
-        1,
+        thinning,
         fields,
         sample_regs_user=pointer_registers(),
         exclude_kernel=1,
     )
-    return Event(attr, Meaning(What.FAULT))
+    return Event(attr, Meaning(What.FAULT, worth=thinning if thinning > 1 else 0))
 
 
 def all_syscalls() -> list[Event]:

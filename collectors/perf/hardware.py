@@ -49,7 +49,7 @@ def _pebs_events(pmu: Pmu, rate: int, kernel: bool) -> Iterator[Event]:
     precise = min(pmu.capability("max_precise", _PRECISE), _PRECISE)
     for name in names:
         attr = _sampling_attr(pmu, frequency, precise_ip=precise, **pmu.event(name), **modes)
-        meaning = Meaning(access=_DIRECTIONS[name], nanoseconds=10**9 // (frequency * len(names)))
+        meaning = Meaning(access=_DIRECTIONS[name], worth=10**9 // (frequency * len(names)))
         yield Event(attr, meaning, pmu.cpus, follows=has_aux and name == "mem-loads")
 
 
@@ -68,7 +68,7 @@ def ibs(rate: int, kernel: bool, devices: Path = DEVICES) -> list[Event]:
     if not kernel and not filters and (obstacle := access.obstacle(access.KERNEL)):
         raise HostError("IBS needs the right to sample the kernel", obstacle.fix)
     frequency = _allowed(rate)
-    meaning = Meaning(nanoseconds=10**9 // frequency, user_only=not kernel)
+    meaning = Meaning(worth=10**9 // frequency, user_only=not kernel)
     return [Event(_sampling_attr(pmu, frequency, **fields), meaning)]
 
 

@@ -18,7 +18,7 @@ LAYOUT = np.dtype(
         ("read_format", "i8"),
         ("branch_type", "i8"),
         ("registers", "i8"),
-        ("nanoseconds", "i8"),
+        ("worth", "i8"),
         ("is_clock", "i8"),  # a sample's period is in nanoseconds
         ("has_trailer", "i8"),
         ("what", "i8"),
@@ -33,7 +33,7 @@ LAYOUT = np.dtype(
 class Meaning(NamedTuple):
     what: What = What.SAMPLE
     access: Access = Access.NONE  # READ for a loads event, WRITE for a stores event
-    nanoseconds: int = 0  # of CPU time that a sample stands for, where the event is no clock
+    worth: int = 0  # what a record stands for, where the event is no clock: nanoseconds, or page faults
     number_at: int = 8  # of a syscall, in its tracepoint's data. The arguments or the result follow
     user_only: bool = False  # drop kernel-mode samples, for a PMU that cannot
 
@@ -82,8 +82,8 @@ class Layouts:
 
     def add(self, attr: abi.Attr, ids: Iterable[int], meaning: Meaning) -> int:
         """Returns the number that the event's records get as their `layout`."""
-        nanoseconds = period_of(attr) if is_clock(attr) else meaning.nanoseconds
-        wide = (attr.sample_type, attr.read_format, attr.branch_sample_type, _registers_of(attr), nanoseconds)
+        worth = period_of(attr) if is_clock(attr) else meaning.worth
+        wide = (attr.sample_type, attr.read_format, attr.branch_sample_type, _registers_of(attr), worth)
         row = (
             *(value & (2**63 - 1) for value in wide),
             is_clock(attr),

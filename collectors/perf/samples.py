@@ -29,7 +29,7 @@ def parse_sample(data: Bytes, start: int, end: int, layout: Any, tables: Tables,
     mode = u16(data, start + 4) & abi.MISC_MODE
     record.what = layout.what
     record.kernel = mode != abi.MODE_USER  # a virtual machine's code is none of the process that runs it
-    record.value = layout.nanoseconds
+    record.value = layout.worth
     if kinds & abi.SAMPLE_IDENTIFIER:
         at += 8
     if kinds & abi.SAMPLE_IP:
@@ -47,7 +47,7 @@ def parse_sample(data: Bytes, start: int, end: int, layout: Any, tables: Tables,
         at += 8
     at += 8 * count_bits(kinds & _IDS)
     if kinds & abi.SAMPLE_PERIOD:
-        record.value = i64(data, at) if layout.is_clock else layout.nanoseconds
+        record.value = i64(data, at) if layout.is_clock else layout.worth
         at += 8
     if kinds & abi.SAMPLE_READ:
         at += _read_size(layout.read_format, _count(data, at, end))

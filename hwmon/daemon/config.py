@@ -35,7 +35,7 @@ class Sampling(_Table, frozen=True):
     suspect_rate: _Rate = 997
     budget_percent: Annotated[float, Meta(gt=0, le=100)] = 1.0
     syscalls: bool = True
-    faults: bool = False
+    faults: bool = True
     interval_seconds: Annotated[float, Meta(ge=0.01, le=10)] = 2.0
     ring_kib: Annotated[int, Meta(ge=16, le=1 << 20)] = 2048
 

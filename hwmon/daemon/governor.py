@@ -26,7 +26,7 @@ _GLANCE_SECONDS, _SUSPECT_SECONDS, _REST_SECONDS = 3.0, 10.0, 60.0
 _FIRST_RETRY, _LAST_RETRY = 15.0, 600.0
 _SUSPECT_INTERVAL, _GLANCE_INTERVAL = 0.25, 0.5
 _UNCOUNTED = 0.25  # of the budget: room for the syscalls that we slow without seeing them
-_RATE = ""  # among the names of what was shed
+_RATE, _FAULTS = "", "page faults"  # among the names of what was shed
 _THINNINGS = (1, 17, 257, 4099)  # primes, so that no loop of a few opens keeps one of them out of sight
 
 
@@ -40,7 +40,7 @@ class Governor:
     def __init__(self, collector: LiveCollector, settings: Sampling, notice: Notice) -> None:
         self._collector, self._notice, self.settings = collector, notice, settings
         self.suspects: dict[int, float] = {}  # by image: when its escalation ends
-        self.shed: dict[str, float] = {}  # a syscall or _RATE, and when to try it again
+        self.shed: dict[str, float] = {}  # a syscall, _FAULTS or _RATE, and when to try it again
         self.load = 0.0  # in the last window, as a share of the host
         self.escalated = self.glanced = 0
         self._narrow: dict[int, float] = {}  # by 32-bit image: when to open its syscalls, if they are not
@@ -158,6 +158,7 @@ class Governor:
         self._reading += float(costs[is_reading].sum())
         if self._credit < SAVINGS * self._income / 2:
             self._costs[_RATE] += float(costs[is_sample].sum())
+            self._costs[_FAULTS] += float(costs[events.kind == Kind.FAULT].sum())
             is_call = (events.kind == Kind.SYSCALL) & ~is_reading
             by_call = np.bincount(events.call[is_call], costs[is_call])
             for code in np.flatnonzero(by_call).tolist():
@@ -189,13 +190,15 @@ class Governor:
             return 0
         self._collector.thin_reading_opens(thinning)
         if before == 1:
-            self._notice("budget", "only some opens for reading are recorded for now, to hold the CPU budget")
+            self._notice("budget", "recording only some opens for reading for now, to hold the CPU budget")
         return self._reading - in_full / thinning
 
     def _shed(self, name: str, is_most: bool, now: float) -> bool:
         collector = self._collector
         if name == _RATE and is_most and collector.rate > LOWEST_RATE:
             self._set_rate(max(collector.rate // 2, LOWEST_RATE))
+        elif name == _FAULTS and collector.coverage.faults:
+            collector.switch_faults(on=False)
         elif collector.has_syscall(name):
             collector.switch_syscall(name, on=False)
         else:
@@ -204,23 +207,29 @@ class Governor:
         pause = min(2 * pause, _LAST_RETRY) if now < ended + _REST_SECONDS else 0
         self.shed[name] = now + (pause := pause or _FIRST_RETRY)
         self._retries[name] = pause, now + pause
-        what = f"{name} is not recorded" if name else "the sampling rate is lower"
+        what = f"not recording {name}" if name else "sampling at a lower rate"
         self._notice("budget", f"{what} for now, to hold the CPU budget")
         return True
 
     def _restore(self, name: str, now: float) -> None:
         del self.shed[name]
         self._retries[name] = self._retries[name][0], now
-        if name != _RATE:
+        if name == _FAULTS:
+            self._end_escalations()  # they record faults of their own
+            self._collector.switch_faults(on=True)
+        elif name == _RATE:
+            self._set_rate(min(2 * self._collector.rate + 1, self.settings.rate))
+            if self._collector.rate < self.settings.rate:
+                self.shed[name] = now + _FIRST_RETRY
+        else:
             self._collector.switch_syscall(name, on=True)
-            return
-        self._set_rate(min(2 * self._collector.rate + 1, self.settings.rate))
-        if self._collector.rate < self.settings.rate:
-            self.shed[name] = now + _FIRST_RETRY
+
+    def _end_escalations(self) -> None:
+        self._collector.escalations.end_all()
+        self.suspects.clear()
 
     def _set_rate(self, rate: int) -> None:
-        self._collector.escalations.end_all()  # their second samplers add to the old rate
-        self.suspects.clear()
+        self._end_escalations()  # their second samplers add to the old rate
         try:
             self._collector.set_rate(rate)
         except OSError as error:

@@ -164,4 +164,6 @@ def _calibration(tests: NDArray, samples: int, nats: float) -> Calibration:
 def _common(first: Coverage, last: Coverage) -> Coverage:
     """What was recorded all through a round, though the governor may have stepped in."""
     names = tuple(name for name in first.syscalls if name in last.syscalls)
-    return Coverage(period=last.period, faults=last.faults, kernel=last.kernel, syscalls=names)
+    return Coverage(
+        period=last.period, faults=first.faults and last.faults, kernel=last.kernel, syscalls=names
+    )

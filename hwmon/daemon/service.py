@@ -41,6 +41,7 @@ from hwmon.opinions.models import Adviser, sort_models
 
 _CHORES_SECONDS = 60.0
 _STALLED_SECONDS = 30.0
+_FAULT_THINNING = 61  # a prime, so that no loop keeps one of its faults out of sight
 ALL_RINGS = 32 << 20
 
 
@@ -50,6 +51,7 @@ def resting(sampling: Sampling) -> Recording:
         sampling.rate,
         TELLING if sampling.syscalls else False,
         sampling.faults,
+        _FAULT_THINNING,
         hashes_late=True,
         ring_bytes=sampling.ring_kib << 10,
         all_rings=ALL_RINGS if sampling.ring_kib == Sampling().ring_kib else 1 << 40,

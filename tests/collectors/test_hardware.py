@@ -60,7 +60,7 @@ def test_pebs_without_the_aux_event(tmp_path, encodings, configs):
     assert sum(event.attr.sample_period for event in events) == 1000
     for event, direction in zip(events, (Access.READ, Access.WRITE), strict=False):
         assert (event.attr.freq, event.attr.exclude_kernel, event.cpus) == (1, 0, None)
-        assert (event.meaning.access, event.meaning.nanoseconds) == (direction, 1_000_000)
+        assert (event.meaning.access, event.meaning.worth) == (direction, 1_000_000)
 
 
 def test_on_sapphire_rapids_the_aux_event_leads_the_loads(tmp_path):

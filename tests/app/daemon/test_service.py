@@ -78,7 +78,7 @@ def test_reload_exclusions_metrics_and_stopping(unstarted, tmp_path):
     assert "last reload failed" in hwmon("status", "--state-dir", daemon.state, status=1).stdout
     assert daemon.client.status().rate == 499
 
-    notices = daemon.reload(alerts={"stop": "kill"}, sampling={"faults": True})
+    notices = daemon.reload(alerts={"stop": "kill"}, sampling={"faults": False})
     assert "sampling.faults changes only at a restart" in notices[0]["message"]
     assert not daemon.client.status().problems
     assert daemon.spawn(program, 60).wait(30) == -signal.SIGKILL
