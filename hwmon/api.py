@@ -148,7 +148,9 @@ def run(
 
 
 def read_options(label: str | None, binary: PathLike | None, jobs: int | None) -> ReadOptions:
-    return ReadOptions(label, Path(binary) if binary else None, jobs or len(os.sched_getaffinity(0)))
+    from hwmon.jobs import cores
+
+    return ReadOptions(label, Path(binary) if binary else None, jobs or cores())
 
 
 def paths(inputs: PathLike | Iterable[PathLike]) -> list[Path]:

@@ -20,6 +20,22 @@ int main(int argc, char **argv) {
 }
 """
 
+# With an argument, it also takes new memory at every round, and gives it back.
+GROWING = r"""
+WALK(checksum)
+int main(int argc, char **argv) {
+    static char table[1 << 12];
+    FOR(argc > 1 ? atof(argv[1]) : 0.3) {
+        checksum(table, sizeof table);
+        size_t size = argc > 1 ? 1 << 18 : 0;
+        volatile char *block = mmap(0, 1 << 18, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        for (size_t at = 0; at < size; at += 4096) block[at] = 1;
+        munmap((char *)block, 1 << 18);
+    }
+    return 0;
+}
+"""
+
 # Maps a page of its own file as code, from a memfd. It runs none of it.
 FROM_MEMFD = r"""
 int main(int argc, char **argv) {

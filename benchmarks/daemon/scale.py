@@ -1,6 +1,6 @@
 """Projects the daemon's own cost on a host with many CPUs, from simulated rings.
 
-python -m benchmarks.daemon.scale [--cpus 128] [--seconds 30]
+python -m benchmarks.daemon.scale [--cpus 128] [--turns 15]
 
 One real, busy process runs for each simulated CPU. The real CPUs are sampled so fast that they give as many
 records as that host would at the default rate, and those are dealt out to as many rings as it would have.
@@ -22,6 +22,7 @@ from hwmon.collectors.perf.ring import Ring
 from hwmon.daemon import config, footprint, service
 from tests.daemons import own_daemon
 
+_SETTLING_TURNS = 8  # in which it reads the binaries, and begins to learn
 WORK = (
     ("gzip", "-c", "/dev/urandom", "-f"),
     ("sha256sum", "/dev/zero"),
@@ -53,7 +54,7 @@ class SimulatedRings:
 def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--cpus", type=int, default=128)
-    parser.add_argument("--seconds", type=int, default=30)
+    parser.add_argument("--turns", type=int, default=15)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name, own_daemon(Path(name), {}) as own, ExitStack() as stack:
         real = psutil.cpu_count()
@@ -66,24 +67,32 @@ def main() -> None:
         session = daemon.collector.session
         simulated = SimulatedRings(options.cpus, min(session.ring_bytes, service.ALL_RINGS // options.cpus))
         real_rings, session._rings = session._rings, simulated.rings
+        turns = []
+
+        def deal() -> None:
+            """Often, since each real ring gets the records of many CPUs."""
+            for ring in real_rings:
+                simulated.deal(ring.drain().tobytes())
+
         for number in range(options.cpus):
             own.spawn(
                 "nice", "-n19", *WORK[number % len(WORK)], within=f"unit{number // 8}.service", stdout=-3
             )
-        turns = []
-        for _ in range(options.seconds + 10):
-            time.sleep(1)
-            for ring in real_rings:
-                simulated.deal(ring.drain().tobytes())
+            deal()
+        for _ in range(_SETTLING_TURNS + options.turns):
+            due = time.monotonic() + config.Sampling().interval_seconds
+            while time.monotonic() < due:
+                time.sleep(0.05)
+                deal()
             began = time.thread_time()
             events = daemon.monitor.turn()
             turns.append((events.size, time.thread_time() - began))
-        sizes, seconds = np.array(turns[10:]).sum(axis=0)  # the first read all the binaries
+        sizes, seconds = np.array(turns[_SETTLING_TURNS:]).sum(axis=0)
         each, wanted = seconds / sizes, config.Sampling().rate * options.cpus
         footprint.trim_heap()
         resident = psutil.Process().memory_info().rss - real * session.ring_bytes
         per_cpu = len(session._open) // real
-        console.say(f"{sizes / options.seconds:,.0f} events a turn of {wanted:,}, {each * 1e6:.2f} µs each")
+        console.say(f"{sizes / options.turns:,.0f} events a turn, {each * 1e6:.2f} µs each")
         console.say(
             f"{options.cpus} busy CPUs: {each * wanted:.1%} of a core, {daemon.collector.lost} records lost, "
             f"{resident / 1e6:.0f} MB resident, {per_cpu * options.cpus:,} descriptors"

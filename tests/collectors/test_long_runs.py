@@ -18,7 +18,7 @@ from hwmon.collectors.arrowlimits import messages
 from hwmon.collectors.live import LiveCollector, Recording
 from hwmon.collectors.schema import Kind, concatenate
 from hwmon.collectors.syscalls import call_named
-from hwmon.collectors.targets import Cgroup
+from hwmon.collectors.targets import Cgroup, Process
 from hwmon.collectors.tracefile import write_trace
 from hwmon.errors import InputError
 from hwmon.sim.simulator import simulate
@@ -115,6 +115,21 @@ def test_thinning_spares_opens_that_write_and_escalated_processes(watched):
     collector.thin_reading_opens(1)
     assert opens() == [100, 100]
     assert collector.coverage.syscalls == ("kill", "openat")
+
+
+def test_a_wait_ends_early_only_for_a_ring_that_is_filling(tmp_path):
+    recording = Recording("timer", 1000, False, False, ring_bytes=1 << 17)
+    with (
+        started(build(tmp_path, "int main(void) { FOR(30); }")) as process,
+        LiveCollector(Process(process.pid), recording) as collector,
+    ):
+        for _ in range(4):
+            collector.session.wait(0.1)  # so that the kernel's count of bytes is out of step with our reads
+            collector.read()
+            collector.session.wait(20)
+            collector.read()
+            assert collector.session.fullest >= 0.25
+        process.kill()
 
 
 def test_a_process_whose_exit_record_never_comes_is_ended(watched, monkeypatch):

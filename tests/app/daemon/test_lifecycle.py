@@ -15,7 +15,7 @@ import hwmon as api
 from hwmon.daemon import control, protocol
 from hwmon.daemon.protocol import Request
 from tests.daemons import own_daemon, until
-from tests.guarded import FROM_MEMFD, library, package, service
+from tests.guarded import FROM_MEMFD, GROWING, library, package, service
 from tests.programs import build
 from tests.support import hwmon, records
 
@@ -49,6 +49,17 @@ def is_flagged(daemon, *argv, **options):
 def bundle_of(alert):
     until(Path(alert["bundle"]).exists)
     return Path(alert["bundle"])
+
+
+def test_a_sudden_appetite_for_memory_is_seen_in_thinned_faults(daemon, tmp_path):
+    program = build(tmp_path, GROWING)
+    daemon.learn(program)
+    assert not is_flagged(daemon, program)
+    pid = daemon.run(program, 0.5)
+    alert = until(lambda: daemon.alerts(pid))[0]
+    assert "growth" in alert["evidence"]
+    bundle = bundle_of(alert)
+    assert "growth" in api.replay(bundle / "baseline.model", bundle / "trace.hwt")[0].evidence
 
 
 def test_a_program_is_learned_guarded_and_corrected(daemon, tmp_path):

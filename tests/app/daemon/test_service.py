@@ -16,7 +16,7 @@ import hwmon as api
 from hwmon.classifiers.modelfile import Model
 from hwmon.daemon.protocol import Request
 from tests.daemons import until
-from tests.guarded import FROM_MEMFD, service
+from tests.guarded import FROM_MEMFD, GROWING, service
 from tests.programs import build
 from tests.support import hwmon, require_tool
 
@@ -200,6 +200,17 @@ def test_the_governor_sheds_a_flood_of_syscalls(unstarted, tmp_path):
     flood.kill()
     daemon.run(build(tmp_path, FROM_MEMFD, name="alarm"))
     assert daemon.flagged() == 1
+
+
+def test_the_governor_sheds_a_flood_of_page_faults_for_a_while(unstarted, tmp_path):
+    daemon = unstarted.start(sampling={"rate": 19, "budget_percent": 0.2 / os.cpu_count()})
+    flood = daemon.spawn(build(tmp_path, GROWING), 60)
+    assert until(lambda: daemon.client.status().muted_syscalls, pause=0.5) == ["page faults"]
+    before = daemon.catch_up().events["fault"]
+    assert before == daemon.catch_up().events["fault"] > 0
+    daemon.reload(sampling={"rate": 19})
+    until(lambda: daemon.client.status().events["fault"] > before, pause=0.5)
+    assert flood.poll() is None
 
 
 def test_the_quota_takes_the_oldest_bundles(unstarted, tmp_path):

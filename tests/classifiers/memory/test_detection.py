@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 from hwmon.classifiers.classical import ALGORITHMS
 from hwmon.classifiers.memory import level_two
 from hwmon.classifiers.memory.baseline import from_model
+from hwmon.classifiers.memory.facets import Facet
 from hwmon.classifiers.memory.model import MemoryModel, Settings, fit
-from hwmon.classifiers.memory.training import steps
+from hwmon.classifiers.memory.training import scorer_for, steps
 from hwmon.classifiers.verdict import Verdict
 from hwmon.collectors.schema import Kind, Region
 from hwmon.errors import InputError
@@ -203,3 +204,26 @@ def test_a_damaged_model_is_refused():
     model.meta["baselines"][0]["calibration"]["highs"] = [0.5]
     with pytest.raises(InputError, match="damaged"):
         MemoryModel.of(model)
+
+
+@pytest.mark.parametrize("thinning", [7, 61])
+def test_thinned_faults_weigh_as_all_would(thinning):
+    def thinned(events):
+        faults = events.kind == Kind.FAULT
+        assert not events.value[faults].any()
+        events.value[faults] = thinning
+        return events.select(~faults | (np.cumsum(faults) % thinning == 0))
+
+    def flooded(events):
+        return events.select(np.repeat(np.arange(events.size), np.where(events.kind == Kind.FAULT, 25, 1)))
+
+    def growth(edit):
+        trace = rebatched(simulate(1, 50, EVENTS, "heap_spray", share=0.25), edit=edit)
+        scorer = scorer_for(trace, MemoryModel.of(trained()).baselines)
+        scorer.feed(next(iter(trace)))
+        cells = scorer.histograms.used[scorer.histograms.used["facet"] == Facet.FAULT]
+        return cells["total"].sum(), cells["flagged"].sum()
+
+    faults, nats = growth(flooded)
+    assert nats > 50
+    assert growth(lambda events: thinned(flooded(events))) == pytest.approx((faults, nats), rel=0.05)
