@@ -228,6 +228,7 @@ class LiveCollector:
     def _warm_up(self) -> None:
         """Run every kernel before the rings start to fill, as a first run must compile them."""
         self._declare_kernel()
+        self.attributor.forget_plain_memory(0)
         self.read()
 
     def _declare_kernel(self) -> None:

@@ -1,7 +1,7 @@
 """Fills in from /proc what the records of a live recording do not say.
 
-That is: processes that ran before it began, ranges that mremap moved, and whatever lost records held,
-the ends of processes included.
+That is: processes that ran before it began, ranges that mremap moved or munmap removed, and whatever lost
+records held, the ends of processes included.
 """
 
 import time
@@ -16,6 +16,8 @@ from hwmon.collectors.records import RECORD, What
 from hwmon.collectors.schema import ANONYMOUS_MODULE, NO_FUNCTION, NO_MODULE, Catalog, Events, Kind, Region
 
 _REST_PER_READ = 200  # re-reading a process's maps takes at most 1/200 of the time
+# V8 maps each new page of its heap at a random address. What it has unmapped would slow every later record.
+_STALE_MAPPINGS = 4096
 _SWEEP_SECONDS, _SWEEP_AFTER_LOSS = 30.0, 2.0
 
 
@@ -26,6 +28,7 @@ class Snapshots:
         self._checked_since_loss: set[int] | None = None
         self._next_read = 0.0
         self._running: dict[int, int] = {}  # the image of each pid
+        self._real_sizes: dict[int, int] = {}  # by pid: its mappings when they were last counted
         self._gone: dict[int, int] = {}  # when each image's process was found to be gone
         self._next_sweep = time.monotonic() + _SWEEP_SECONDS
 
@@ -42,11 +45,14 @@ class Snapshots:
         pids, first = np.unique(pids[turns], return_index=True)
         announced = set(records["pid"][forks | (what == What.EXEC)].tolist())
         rows, inserts = [], []
-        known = self._attributor.executables(pids).tolist()
-        for pid, executable, row in zip(pids.tolist(), known, active[turns[first]].tolist(), strict=True):
-            if pid > 0 and pid not in announced and self._needs_snapshot(pid, executable):
-                inserts.append(self._snapshot(pid, executable, int(records["time"][row])))
-                rows += [row] * len(inserts[-1])
+        known, firsts = self._attributor.describe(pids).tolist(), active[turns[first]].tolist()
+        for pid, (executable, size), row in zip(pids.tolist(), known, firsts, strict=True):
+            is_stale = executable >= 0 and size > 2 * self._real_sizes.get(pid, 0) + _STALE_MAPPINGS
+            if pid > 0 and pid not in announced and (self._needs_snapshot(pid, executable) or is_stale):
+                inserts.append(snapshot := self._snapshot(pid, executable, int(records["time"][row])))
+                rows += [row] * len(snapshot)
+                if is_stale:
+                    self._make_way(pid, snapshot)
         return np.insert(records, rows, np.concatenate(inserts)) if inserts else records
 
     def doubt_all(self) -> None:
@@ -60,10 +66,12 @@ class Snapshots:
         self._doubted = {self._catalog.images[image].pid for image in images if image in self._catalog.images}
         rows = np.flatnonzero((events.kind == Kind.START) | (events.kind == Kind.EXIT))
         for kind, image in zip(events.kind[rows].tolist(), events.image[rows].tolist(), strict=True):
+            pid = self._catalog.images[image].pid
             if kind == Kind.START:
-                self._running[self._catalog.images[image].pid] = image
+                self._running[pid] = image
             else:
-                self._running.pop(self._catalog.images[image].pid, None)
+                self._running.pop(pid, None)
+                self._real_sizes.pop(pid, None)
 
     def missed_exits(self, seen_until: int) -> NDArray:
         """Records that end the processes whose own were lost, or came after they left the watched cgroup."""
@@ -89,6 +97,12 @@ class Snapshots:
             self._checked_since_loss.add(pid)
             return True
         return executable < 0 or (pid in self._doubted and time.monotonic() >= self._next_read)
+
+    def _make_way(self, pid: int, snapshot: NDArray) -> None:
+        if len(snapshot):
+            self._attributor.forget_plain_memory(pid)
+        # What is left counts too, or a space that cannot shrink would be read at every batch.
+        self._real_sizes[pid] = len(snapshot) + int(self._attributor.describe(np.array([pid]))[0, 1])
 
     def _snapshot(self, pid: int, executable: int, at: int) -> NDArray:
         began = time.thread_time()

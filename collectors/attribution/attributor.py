@@ -92,11 +92,15 @@ class Attributor:
         self.modules.functions.number(events.function, events.site)
         return events.frozen()
 
-    def executables(self, pids: NDArray) -> NDArray[np.int64]:
-        """Each process's executable, or -1 where the process is not known."""
-        modules = pids.astype(np.int64)
-        tracker.modules_of(self._state, modules)
-        return modules
+    def describe(self, pids: NDArray) -> NDArray[np.int64]:
+        """A row for each process: its executable, or -1 where it is not known, and its count of mappings."""
+        found = np.empty((len(pids), 2), np.int64)
+        tracker.describe(self._state, pids.astype(np.int64), found)
+        return found
+
+    def forget_plain_memory(self, pid: int) -> None:
+        for state in filter(None, (self._state, self._scout)):
+            tracker.forget_plain_memory(state, pid)
 
     def release(self) -> None:
         """Close the binaries that have gone out of use. Call it now and then."""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hwmon.collectors.attribution.spaces import apply_mapping, end_of, find, find_near, place
+from hwmon.collectors.attribution.spaces import apply_mapping, end_of, find, find_near, forget, place
 from hwmon.collectors.attribution.tasks import (
     NOBODY,
     PROCESS,
@@ -43,11 +43,18 @@ class Output(NamedTuple):
 
 
 @lean
-def modules_of(state: State, pids: NDArray[np.int64]) -> None:
-    """Replace each pid with its executable, or with -1 where the process is not known."""
+def describe(state: State, pids: NDArray[np.int64], found: NDArray[np.int64]) -> None:
     for index in range(len(pids)):
         row = row_of(state, PROCESS, pids[index])
-        pids[index] = -1 if row == NOBODY else state.tasks[row].module
+        found[index, 0] = -1 if row == NOBODY else state.tasks[row].module
+        found[index, 1] = space_of(state, state.tasks[row])[0].start
+
+
+@lean
+def forget_plain_memory(state: State, pid: int) -> None:
+    row = row_of(state, PROCESS, pid)
+    if row != NOBODY:
+        forget(space_of(state, state.tasks[row]))
 
 
 @lean

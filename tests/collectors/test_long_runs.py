@@ -16,7 +16,7 @@ import hwmon
 from hwmon.collectors import snapshots
 from hwmon.collectors.arrowlimits import messages
 from hwmon.collectors.live import LiveCollector, Recording
-from hwmon.collectors.schema import Kind, concatenate
+from hwmon.collectors.schema import Access, Kind, Region, concatenate
 from hwmon.collectors.syscalls import call_named
 from hwmon.collectors.targets import Cgroup, Process
 from hwmon.collectors.tracefile import write_trace
@@ -130,6 +130,34 @@ def test_a_wait_ends_early_only_for_a_ring_that_is_filling(tmp_path):
             collector.read()
             assert collector.session.fullest >= 0.25
         process.kill()
+
+
+def test_memory_that_was_unmapped_is_forgotten_and_the_rest_is_not(tmp_path):
+    source = r"""
+    WALK(work)
+    int main(void) {
+        int flags = MAP_PRIVATE | MAP_ANONYMOUS;
+        char *kept = mmap(0, 1 << 16, PROT_READ, flags, -1, 0), *next = (char *)(1L << 40);
+        for (; puts(""), fflush(stdout), getchar() > 0;) {
+            for (int i = 0; i < 1000; i++) munmap(mmap(next += 8192, 4096, PROT_READ, flags, -1, 0), 4096);
+            FOR(0.03) work(kept, 1 << 16);
+        }
+    }"""
+    sizes, batches = [], []
+    with started(
+        build(tmp_path, source), stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
+    ) as process:
+        process.stdout.readline()
+        with LiveCollector(Process(process.pid), Recording("timer", 1000, False, False)) as collector:
+            for _ in range(20):
+                process.stdin.write(b"\n"), process.stdout.readline(), time.sleep(0.03)
+                batches.append(collector.read())
+                sizes.append(collector.attributor.describe(np.array([process.pid]))[0, 1])
+    assert 4000 < max(sizes) < 6000
+    events = concatenate(batches)
+    reads = events.region[(events.kind == Kind.SAMPLE) & (events.access == Access.READ)]
+    assert Region.UNKNOWN not in reads and np.count_nonzero(reads == Region.ANONYMOUS) > 100
+    assert np.count_nonzero(events.kind == Kind.START) == 1
 
 
 def test_a_process_whose_exit_record_never_comes_is_ended(watched, monkeypatch):
