@@ -1,4 +1,4 @@
-"""How much the daemon slows a workload at its defaults, beside perf and bpftrace. It needs a quiet machine.
+"""How much a newly started daemon slows a workload, beside perf and bpftrace. It needs a quiet machine.
 
 python -m benchmarks.daemon.slowdown [--minutes 8]
 
@@ -9,6 +9,7 @@ The order within pairs alternates. Every workload keeps all cores busy.
 import argparse
 import itertools
 import os
+import random
 import signal
 import subprocess
 import tempfile
@@ -72,8 +73,10 @@ def attached(tool: str, daemon: Daemon, shell: subprocess.Popen) -> Iterator[Non
 
 def measure(daemon: Daemon, shell: subprocess.Popen, bystander: subprocess.Popen, seconds: float) -> Pairs:
     def run() -> Times:
-        times = {name: seconds_of(command, shell) for name, command in WORKLOADS.items()}
-        return {**times, BYSTANDER: seconds_of(WORKLOADS["syscalls"], bystander)}
+        """In any order, so that the daemon's reads do not always fall on the same workload."""
+        jobs = [(name, command, shell) for name, command in WORKLOADS.items()]
+        jobs.append((BYSTANDER, WORKLOADS["syscalls"], bystander))
+        return {name: seconds_of(command, where) for name, command, where in random.sample(jobs, len(jobs))}
 
     pairs: Pairs = defaultdict(list)
     began = time.monotonic()
