@@ -16,6 +16,7 @@ FINDING = np.dtype([("row", "i4"), ("channel", "i4"), ("amount", "f8")])
 
 DECISIVE = 1000.0  # nats; more than any threshold
 _NEVER = 1e-5  # the bound on what a program never did and no other would
+_HINT, _HINT_WINDOW = 0.5, 48  # nats and samples. Smaller windows pass their bounds all the time
 _WRITE = 2
 _FOR_WRITING = 3  # O_ACCMODE, and also the bits of the usual socket domains
 _WRITES_CODE = Region.CODE << 2 | Access.WRITE
@@ -214,15 +215,22 @@ def _weigh(
 
 
 @kernel
-def flag(cells: NDArray, excesses: NDArray, functions: NDArray[np.uint32]) -> NDArray:
-    """Findings, in the order of their rows."""
+def flag(
+    cells: NDArray, excesses: NDArray, functions: NDArray[np.uint32], hinted: NDArray[np.bool_]
+) -> NDArray:
+    """Findings, in the order of their rows. `hinted` marks each slot where more samples might give one."""
     findings = np.empty(len(excesses), FINDING)
     count = 0
     for excess in excesses:
         cell = cells[excess.cell]
         if not excess.recent > cell.bound * excess.window:
             continue
-        amount = _nats(cell, excess) if cell.channel >= FIRST_WEIGHED else _samples(cell, excess)
+        if cell.channel >= FIRST_WEIGHED:
+            amount = _nats(cell, excess)
+        else:
+            significance = _significance(cell, excess)
+            amount = 1.0 if significance >= cell.weight else 0.0
+            hinted[cell.slot] |= significance >= _HINT and excess.window >= _HINT_WINDOW
         if amount > 0:
             findings[count].row, findings[count].channel, findings[count].amount = (
                 excess.row,
@@ -237,12 +245,12 @@ def flag(cells: NDArray, excesses: NDArray, functions: NDArray[np.uint32]) -> ND
 
 
 @helper
-def _samples(cell: Any, excess: Any) -> float:
-    """One, if a binomial test finds the share over its bound."""
+def _significance(cell: Any, excess: Any) -> float:
+    """The nats by which a binomial test finds the share over its bound, or -1."""
     window = max(excess.window, excess.recent)
     share = min(excess.recent / window, 1 - 1e-6)
     ratio = share * math.log(share / cell.bound) + (1 - share) * math.log((1 - share) / (1 - cell.bound))
-    return 1.0 if share > cell.bound and window * ratio >= cell.weight else 0.0
+    return window * ratio if share > cell.bound else -1.0
 
 
 @helper

@@ -1,7 +1,7 @@
 """Runs batches of events through the histograms and both levels, and keeps a verdict on each image."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Annotated
@@ -36,6 +36,7 @@ class Step:
     epochs: NDArray
     evidence: NDArray[np.float64]  # of each epoch, by channel, in thresholds
     features: NDArray[np.float32] | None = None  # the supervised classifier's input
+    hinted: Sequence[int] = ()  # slots with a share over its bound, if not yet clearly
     is_last: bool = False  # it has no events, and ends all images
 
 
@@ -88,7 +89,8 @@ class Scorer:
             self._begin(image)
         counted = self.histograms.count(events, slots)
         self._set_bounds(counted.new_cells)
-        findings = level_one.flag(self.histograms.cells, counted.excesses, events.function)
+        hinted = np.zeros(len(self.tests), np.bool_)
+        findings = level_one.flag(self.histograms.cells, counted.excesses, events.function, hinted)
         features = None
         if self._open_features is not None:
             self._open_features = grown(self._open_features, len(self.histograms.cells))
@@ -102,7 +104,7 @@ class Scorer:
         evidence, raised = self._weigh(epochs)
         exits = events.image[events.kind == Kind.EXIT].tolist()
         ended = [image for image in dict.fromkeys(exits) if image in self.watches]
-        return Step(events, ended, raised, epochs, evidence, features)
+        return Step(events, ended, raised, epochs, evidence, features, np.flatnonzero(hinted).tolist())
 
     def set_opinions(self, image: int, opinions: list[Opinion], highest: NDArray[np.float64]) -> bool:
         """Add other detectors' evidence, also to the `highest` evidence that the image had without theirs.

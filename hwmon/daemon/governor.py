@@ -19,6 +19,7 @@ from hwmon.daemon.profiles import Notice
 SAMPLE_COST, EVENT_COST = 20e-6, 1.5e-6
 LOWEST_RATE = 19
 SAVINGS = 30.0  # seconds of budget that can be saved up
+_FOR_SUSPECTS = 5.0  # of those, what no glance may spend
 WINDOW = 3.0  # seconds between decisions
 MOST_GLANCES, MOST_SUSPECTS, MOST_32_BIT = 2, 4, 32
 _WORTH_SHEDDING = 0.2  # of the budget: less is not the cause, and shedding it would only blind us
@@ -89,7 +90,7 @@ class Governor:
                 table.pop(image, None)
 
     def update(self, events: Events, suspects: list[int], noted: list[int], lost: int = 0) -> None:
-        """Charge for a batch. `suspects` come worst first. The `noted` had some flagged samples in it."""
+        """Charge for a batch. `suspects` come worst first. The `noted` had samples in it that looked odd."""
         now, escalations = time.monotonic(), self._collector.escalations
         extra = self._charge(events, lost, now)
         for image in list(escalations.active):
@@ -116,7 +117,11 @@ class Governor:
     def _glance(self, image: int, now: float) -> None:
         """The higher rate alone, and briefly. At rest a small deviation takes long to make a suspect."""
         escalations = self._collector.escalations
-        if self._credit <= 0 or image in escalations.active or image in self._narrow:
+        if (
+            self._credit <= _FOR_SUSPECTS * self._income
+            or image in escalations.active
+            or image in self._narrow
+        ):
             return
         is_rested = now >= max(self._glances.get(image, -inf) + _REST_SECONDS, self._rested.get(image, 0))
         if is_rested and self._glancing() < MOST_GLANCES:

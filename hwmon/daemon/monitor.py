@@ -115,7 +115,8 @@ class Monitor:
             del self.ended_bundles[number]
         self.board.retire(number for number in step.ended if tracking.images[number].alerted)
         self.governor.forget(tracked.number for tracked in ended)
-        slots = np.unique(step.epochs["slot"][step.evidence[:, :FIRST_WEIGHED].any(axis=1)]).tolist()
+        flagged = step.epochs["slot"][step.evidence[:, :FIRST_WEIGHED].any(axis=1)].tolist()
+        slots = dict.fromkeys([*flagged, *step.hinted])
         noted = [watch.image for watch in map(scorer.watch_in, slots) if watch]
         scorer.forget(step.ended)
         suspects, noted = (

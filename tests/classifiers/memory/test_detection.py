@@ -227,3 +227,14 @@ def test_thinned_faults_weigh_as_all_would(thinning):
     faults, nats = growth(flooded)
     assert nats > 50
     assert growth(lambda events: thinned(flooded(events))) == pytest.approx((faults, nats), rel=0.05)
+
+
+def test_a_deviation_is_hinted_at_before_any_sample_is_flagged():
+    trace = rebatched(simulate(1, 50, EVENTS, "redirected_pointer", share=0.1), 8)
+    scorer = scorer_for(trace, MemoryModel.of(trained()).baselines)
+    hints, flags = [], []
+    for step in steps(trace, scorer):
+        hints.append(bool(step.hinted))
+        flags.append(scorer.histograms.used["flagged"].any())
+    assert np.mean(hints[: len(hints) // 4]) < 0.01
+    assert len(hints) // 4 < hints.index(True) < flags.index(True)
