@@ -69,7 +69,7 @@ class LiveCollector:
         self.ignored_pid = 0  # besides 0 itself, which stands for all tasks outside our pid namespace
         self.seen_until = 0  # no event that is older is still to come
         self._reported_lost = 0
-        self.thinning = 1  # one in so many opens for reading is recorded
+        self.open_thinning = 1  # one in so many opens for reading is recorded
         self._calls: dict[str, Opened] = {}
         self._reading_opens: Opened = []
         self._faults: Opened = []
@@ -154,7 +154,7 @@ class LiveCollector:
     def thin_reading_opens(self, thinning: int) -> None:
         """For a cgroup or the whole host."""
         self.session.set_period(self._reading_opens, thinning)
-        self.thinning = thinning
+        self.open_thinning = thinning
         self._cover_syscalls()
 
     def is_cluttered(self) -> bool:
@@ -210,7 +210,7 @@ class LiveCollector:
 
     def _cover_syscalls(self) -> None:
         """A call of which only some are recorded does not count."""
-        partial = {*self._switched_off, *(OPENS if self.thinning > 1 else ())}
+        partial = {*self._switched_off, *(OPENS if self.open_thinning > 1 else ())}
         self._cover(syscalls=tuple(name for name in self._calls if name not in partial))
 
     def _count_losses(self, records: NDArray, last: bool, now: int) -> NDArray:

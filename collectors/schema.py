@@ -212,6 +212,7 @@ def concatenate(batches: Sequence[Events]) -> Events:
     return Events(*map(np.concatenate, zip(*batches, strict=True))) if batches else new_events(0)
 
 
+MOST_FAULTS_PER_EVENT = 1 << 16  # a larger value counts as this
 NO_CALL = 0
 CALL_NUMBER_BITS = 12
 

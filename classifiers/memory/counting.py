@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwmon.classifiers.memory.facets import DISTANCES, SPREAD_ACCESSES, STREAK_ACCESSES, Facet
-from hwmon.collectors.schema import NO_CALL, NO_FUNCTION, Access, Events, Kind, Region
+from hwmon.collectors.schema import MOST_FAULTS_PER_EVENT, NO_CALL, NO_FUNCTION, Access, Events, Kind, Region
 from hwmon.jit import helper, lean
 
 CELL = np.dtype(
@@ -60,7 +60,6 @@ MOST_CELLS_PER_EVENT = 16
 _OWN_WINDOW, _SAMPLES_WINDOW, _CLOCK_WINDOW = 192, 512, 2048
 _CAUTION = 1.5  # standard deviations by which a share must pass the peak so far, so that chance sets none
 _EPOCH_AFTER_CALL = 8  # samples
-_MOST_FAULTS_PER_EVENT = 1 << 16
 _WRITE, _EXEC = 2, 4
 CELLS_USED, EXCESSES = 0, 1
 
@@ -270,7 +269,7 @@ def count(
                 if region != Region.UNKNOWN:
                     _add(t, row, clock, Facet.BUFFER, 0, call, target, place)
             elif place >> 2 == Region.HEAP:
-                many = float(min(max(events.value[row], 1), _MOST_FAULTS_PER_EVENT))
+                many = float(min(max(events.value[row], 1), MOST_FAULTS_PER_EVENT))
                 _add_many(t, row, clock, Facet.FAULT, 0, 0, 0, place, many)
                 _add_many(t, row, clock, Facet.OWN_FAULT, function, 0, module, 0, many)
             if stack != Region.STACK and stack != Region.UNKNOWN:

@@ -9,6 +9,7 @@ from hwmon.collectors.graphs.dynamic import Builder, presence, result_class, sca
 from hwmon.collectors.graphs.graph import NO_ADDRESS, Link, Program
 from hwmon.collectors.schema import (
     KERNEL_FUNCTION,
+    MOST_FAULTS_PER_EVENT,
     Access,
     Catalog,
     Events,
@@ -140,7 +141,9 @@ def _accesses(builder: Builder, events: Events, when: NDArray, nodes: NDArray) -
     strides = np.searchsorted(_STRIDES, np.abs(np.diff(events.address[touching].view(np.int64))), "right")
     histogram(touching[1:][same], strides[same], "stride", ["0", *map(str, _STRIDES)])
     faults = np.flatnonzero((events.kind == Kind.FAULT) & (nodes >= 0))
-    for (owner, region), _, count in _counted(nodes[faults], events.region[faults]):
+    pairs, _, pair_of, _ = _distinct(nodes[faults], events.region[faults])
+    counts = np.bincount(pair_of, events.value[faults].clip(1, MOST_FAULTS_PER_EVENT))
+    for (owner, region), count in zip(pairs, counts.tolist(), strict=True):
         builder.add(owner, f"faults:{regions[region]}", scaled(count))
     using = np.flatnonzero((events.region > 0) & (nodes >= 0))
     for (owner, region), first, count in _counted(nodes[using], events.region[using]):

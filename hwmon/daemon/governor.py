@@ -15,7 +15,7 @@ from hwmon.collectors.syscalls import OPENS, WRITES_OR_CREATES, call_name, codes
 from hwmon.daemon.config import Sampling
 from hwmon.daemon.profiles import Notice
 
-# What the kernel's part costs the watched program, in seconds. docs/daemon.md has the measurements.
+# Roughly what the kernel's part costs the watched program, in seconds.
 SAMPLE_COST, EVENT_COST = 20e-6, 1.5e-6
 LOWEST_RATE = 19
 SAVINGS = 30.0  # seconds of budget that can be saved up
@@ -64,7 +64,7 @@ class Governor:
 
     @property
     def muted(self) -> list[str]:
-        thinned = ["most opens for reading"] if self._collector.thinning > 1 else []
+        thinned = ["most opens for reading"] if self._collector.open_thinning > 1 else []
         return sorted(set(self.shed) - {_RATE}) + thinned
 
     @property
@@ -185,7 +185,7 @@ class Governor:
 
     def _thin(self, over: float, allowed: float, now: float) -> float:
         """Opens for reading tell least, so no savings are spent on them. Returns what is saved."""
-        before = self._collector.thinning
+        before = self._collector.open_thinning
         in_full, room = self._reading * before, self._reading - over - _UNCOUNTED * allowed
         room = max(room, _WORTH_SHEDDING * allowed)
         thinning = next((each for each in _THINNINGS if in_full <= each * room), _THINNINGS[-1])

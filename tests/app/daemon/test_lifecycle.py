@@ -170,7 +170,7 @@ def test_a_clear_sign_counts_without_a_baseline_until_it_is_accepted(daemon, tmp
     assert is_flagged(daemon, program, 1)
     assert len([each for each in daemon.alerts() if each["exe"] == str(program)]) == 1  # folded
     assert daemon.baselines(program)[0].progress.samples == 0
-    (row,) = [row for row in daemon.client.overview().processes if row.pid == process.pid]
+    (row,) = [row for row in daemon.client.overview().processes if row.pid == process.pid and not row.ended]
     assert daemon.client.detail(row.image).process.verdict == "malicious"
     assert "normal" in daemon.client.accept(row.image)
     assert not is_flagged(daemon, program, 1)
