@@ -98,7 +98,7 @@ def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("workloads", nargs="*", default=list(BRIEF))
     parser.add_argument("--seconds", type=float, default=120, help="of watching; half as long for the rest")
-    parser.add_argument("--settling", type=float, default=30, help="seconds of work before that")
+    parser.add_argument("--settling", type=float, default=60, help="seconds of work before that")
     options = parser.parse_args()
     console.say(f"Slowdown in % with its 95% interval, on {os.cpu_count()} cores")
     console.say("| Workload | In all | Watching | An open tracepoint | Pairs | The daemon |")
