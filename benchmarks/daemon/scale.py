@@ -1,6 +1,6 @@
 """Projects the daemon's own cost on a host with many CPUs, from simulated rings.
 
-python -m benchmarks.daemon.scale [--cpus 128] [--turns 15]
+python -m benchmarks.daemon.scale [--cpus 128] [--turns 30]
 
 One real, busy process runs for each simulated CPU. The real CPUs are sampled so fast that they give as many
 records as that host would at the default rate, and those are dealt out to as many rings as it would have.
@@ -22,7 +22,7 @@ from hwmon.collectors.perf.ring import Ring
 from hwmon.daemon import config, footprint, service
 from tests.daemons import own_daemon
 
-_SETTLING_TURNS = 8  # in which it reads the binaries, and begins to learn
+_SETTLING_TURNS = 24  # in which it reads the binaries, and begins to learn
 WORK = (
     ("gzip", "-c", "/dev/urandom", "-f"),
     ("sha256sum", "/dev/zero"),
@@ -54,7 +54,7 @@ class SimulatedRings:
 def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--cpus", type=int, default=128)
-    parser.add_argument("--turns", type=int, default=15)
+    parser.add_argument("--turns", type=int, default=30)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name, own_daemon(Path(name), {}) as own, ExitStack() as stack:
         real = psutil.cpu_count()
@@ -80,7 +80,7 @@ def main() -> None:
             )
             deal()
         for _ in range(_SETTLING_TURNS + options.turns):
-            due = time.monotonic() + config.Sampling().interval_seconds
+            due = time.monotonic() + daemon.governor.interval
             while time.monotonic() < due:
                 time.sleep(0.05)
                 deal()

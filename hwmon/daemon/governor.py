@@ -26,6 +26,7 @@ _WORTH_SHEDDING = 0.2  # of the budget: less is not the cause, and shedding it w
 _GLANCE_SECONDS, _SUSPECT_SECONDS, _REST_SECONDS = 3.0, 10.0, 60.0
 _FIRST_RETRY, _LAST_RETRY = 15.0, 600.0
 _SUSPECT_INTERVAL, _GLANCE_INTERVAL = 0.25, 0.5
+_BATCH_SAMPLES = 8192  # larger batches take more memory, and save no time
 _UNCOUNTED = 0.25  # of the budget: room for the syscalls that we slow without seeing them
 _RATE, _FAULTS = "", "page faults"  # among the names of what was shed
 _THINNINGS = (1, 17, 257, 4099)  # primes, so that no loop of a few opens keeps one of them out of sight
@@ -53,11 +54,12 @@ class Governor:
         self._cpu = time.process_time()
         self._spent = self._reading = 0.0  # the second is the part of opens for reading
         self._thinned_until = 0.0
+        self._batch_seconds = inf  # in which _BATCH_SAMPLES have come lately
         self._costs: defaultdict[str, float] = defaultdict(float)
 
     @property
     def interval(self) -> float:
-        seconds = self.settings.interval_seconds
+        seconds = min(self.settings.interval_seconds, max(self._batch_seconds, _SUSPECT_INTERVAL))
         if self.suspects:
             return min(seconds, _SUSPECT_INTERVAL)
         return min(seconds, _GLANCE_INTERVAL) if self._glancing() else seconds
@@ -150,6 +152,7 @@ class Governor:
         each = EVENT_COST + min((cpu - self._cpu) / max(events.size, 1), EVENT_COST)
         costs = np.where(is_sample, SAMPLE_COST, each)
         samples = int(np.count_nonzero(is_sample))
+        self._batch_seconds = seconds * _BATCH_SAMPLES / samples if samples else inf
         spent = cpu - self._cpu + samples * SAMPLE_COST + (events.size - samples + lost) * EVENT_COST
         self._credit = min(max(self._credit + seconds * self._income - spent, 0), SAVINGS * self._income)
         self._spent, self._at, self._cpu = self._spent + spent, now, cpu

@@ -1,10 +1,11 @@
-"""Configuration, owners, vouching and the state folder, without a daemon."""
+"""Configuration, owners, vouching, the governor and the state folder, without a daemon."""
 
 import json
 import os
 import re
 import shutil
 import subprocess
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -14,9 +15,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hwmon.collectors.elf import Binary, open_regular
-from hwmon.collectors.schema import Module, Origin
+from hwmon.collectors.live import LiveCollector, Recording
+from hwmon.collectors.schema import Kind, Module, Origin, new_events
+from hwmon.collectors.targets import Process
 from hwmon.daemon import config, profiles
-from hwmon.daemon.config import Trust
+from hwmon.daemon.config import Sampling, Trust
+from hwmon.daemon.governor import Governor
 from hwmon.daemon.owners import place_of
 from hwmon.daemon.profiles import Profiles
 from hwmon.daemon.programs import Program, State
@@ -178,3 +182,14 @@ def test_one_users_many_programs_push_out_only_their_own_drafts(tmp_path, monkey
         for number in range(200):
             assert known.add(Program(f"/tmp/{number}", "00", "timer", 7))
         assert {draft, stable} <= set(known) and len(list(known)) <= 32
+
+
+def test_a_host_with_many_samples_is_read_more_often():
+    with LiveCollector(Process(os.getpid()), Recording("timer", 99, False, False)) as collector:
+        governor = Governor(collector, Sampling(interval_seconds=10), lambda *_, **__: None)
+        intervals = []
+        for samples in (10, 1 << 20, 0):
+            time.sleep(0.05)
+            governor.update(new_events(samples, kind=Kind.SAMPLE), [], [])
+            intervals.append(governor.interval)
+    assert intervals == [10, 0.25, 10]
