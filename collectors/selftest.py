@@ -1,5 +1,6 @@
 """Samples a program whose accesses are known, and checks the addresses that a source reports."""
 
+import operator
 import platform
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from hwmon.errors import HostError
 
 SIZE, STRIDE, READ_AT, WRITE_AT = 96 << 10, 24, 5, 14
 _RATE, _CPU_SECONDS, _ENOUGH = 4000, 0.75, 10
+_MOST_RUNS = 8  # on some CPUs, few samples land before the loop's accesses
 # CPython copies a strided slice of an mmap byte by byte, so it touches those bytes and no others.
 _PROGRAM = f"""
 import ctypes, mmap, os, time
@@ -35,6 +37,9 @@ class Tally(NamedTuple):
     wrong: int  # a byte that it never touches, or the wrong direction
     with_level: int
 
+    def is_too_few(self, has_stores: bool) -> bool:
+        return self.reads < _ENOUGH or (has_stores and self.writes < _ENOUGH)
+
 
 def tally(events: Events, start: int, since: int) -> Tally:
     offsets = events.address - np.uint64(start)
@@ -52,8 +57,7 @@ def judge(found: Tally, has_stores: bool, has_levels: bool) -> str:
     """Say what was seen, or raise HostError."""
     seen = f"{found.reads:,} reads and {found.writes:,} writes at the right bytes, {found.wrong:,} wrong"
     seen += f"; {found.with_level:,} with a cache level" * has_levels
-    is_too_few = found.reads < _ENOUGH or (has_stores and found.writes < _ENOUGH)
-    if found.wrong or is_too_few or (has_levels and not found.with_level):
+    if found.wrong or found.is_too_few(has_stores) or (has_levels and not found.with_level):
         raise HostError(
             seen, "Use another --source, and report this with the output of `lscpu` and `uname -r`."
         )
@@ -63,6 +67,17 @@ def judge(found: Tally, has_stores: bool, has_levels: bool) -> str:
 def check_addresses(source: str) -> str:
     if source == "timer" and platform.machine() != "x86_64":
         return "nothing to check: timer samples have no addresses on this architecture"
+    directions = {event.meaning.access for event in SOURCES[source](_RATE, False).events}
+    only_loads = Access.READ in directions and Access.WRITE not in directions
+    found = Tally(0, 0, 0, 0)
+    for _ in range(_MOST_RUNS):
+        found = Tally(*map(operator.add, found, _sample_once(source)))
+        if found.wrong or not found.is_too_few(not only_loads):
+            break
+    return judge(found, not only_loads, source != "timer")
+
+
+def _sample_once(source: str) -> Tally:
     target = Command([sys.executable, "-I", "-S", "-c", _PROGRAM], stdout=subprocess.PIPE)
     with LiveCollector(
         target, Recording(source, _RATE, syscalls=False, faults=False, kernel=False)
@@ -72,6 +87,4 @@ def check_addresses(source: str) -> str:
         printed = target.process.communicate()[0].split()
     if target.status or len(printed) != 2:
         raise HostError(f"the test program ended with status {target.status}")
-    directions = {event.meaning.access for event in SOURCES[source](_RATE, False).events}
-    only_loads = Access.READ in directions and Access.WRITE not in directions
-    return judge(tally(events, *map(int, printed)), not only_loads, source != "timer")
+    return tally(events, *map(int, printed))

@@ -146,3 +146,9 @@ def test_the_self_test_can_fail(offset, direction, count):
     assert found == (50, 50 * count, count, 0)
     with pytest.raises(HostError):
         selftest.judge(found, has_stores=True, has_levels=False)
+
+
+def test_the_self_test_runs_again_where_samples_are_few(monkeypatch):
+    counts = iter([(39, 7, 0, 0), (41, 6, 0, 0)])
+    monkeypatch.setattr(selftest, "_sample_once", lambda _: selftest.Tally(*next(counts)))
+    assert selftest.check_addresses("timer").startswith("80 reads and 13 writes")
