@@ -232,16 +232,15 @@ class Scorer:
         pairs, inverse = level_one.modules_involved(cells, numbers, histograms.function_modules)
         standings, group_of_pair = bytearray(), []
         baselines: defaultdict[Baseline, int] = defaultdict(lambda: len(baselines))
-        usual = cache(
-            lambda module, baseline: standing_of(modules[module], baseline)
-        )  # images are much alike
+        # Many images of a batch have the same modules and baseline.
+        usual = cache(lambda module, baseline: standing_of(modules[module], baseline))
         for pair in pairs.tolist():
             watch, module = self._by_slot[pair >> 32], pair & 0xFFFFFFFF
             baseline = watch.baseline or _NO_BASELINE
             group_of_pair.append(baselines[baseline])
             if module and module not in watch.standings:
                 watch.standings[module] = self.review(watch, module, usual(module, baseline))
-            standings.append(watch.standings.get(module, 0))
+            standings.append(watch.standings.get(module, Standing.KNOWN))
         owners, targets = np.frombuffer(standings, np.uint8)[inverse]
         keys = histograms.function_keys, histograms.module_keys
         groups = np.array(group_of_pair)[inverse[0]]
