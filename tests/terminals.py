@@ -8,11 +8,13 @@ import termios
 import time
 from contextlib import contextmanager, suppress
 
+import psutil
 import pyte
 
 from tests.support import HWMON, ROOT
 
 UP, DOWN, END, PAGE_DOWN, ENTER, ESCAPE = "\x1b[A", "\x1b[B", "\x1b[F", "\x1b[6~", "\r", "\x1b"
+CTRL_Z = "\x1a"
 
 
 class Terminal:
@@ -33,6 +35,10 @@ class Terminal:
                 data = os.read(self._master, 1 << 20)
                 self.written += data
                 self._stream.feed(data)
+
+    def clear(self):
+        self.read(0)
+        self.screen.reset()
 
     def until(self, condition, seconds=300):
         """A first run compiles."""
@@ -59,21 +65,40 @@ class Terminal:
         self.read(0)
         return self.process.poll()
 
+    @property
+    def modes(self):
+        return termios.tcgetattr(self._master)
+
 
 @contextmanager
-def top(*arguments, columns=110, rows=32):
+def on_a_terminal(command, columns, rows):
     master, slave = pty.openpty()
     termios.tcsetwinsize(slave, (rows, columns))
     env = {name: value for name, value in os.environ.items() if name not in ("COLUMNS", "LINES", "NO_COLOR")}
     env |= {"PYTHONPATH": str(ROOT), "TERM": "xterm-256color", "COLORTERM": "truecolor"}
-    command = [*HWMON, "top", *map(str, arguments)]
     with subprocess.Popen(command, stdin=slave, stdout=slave, stderr=slave, env=env) as process:
         os.close(slave)
         try:
             terminal = Terminal(process, master, columns, rows)
-            terminal.expect("PID", seconds=600)
             yield terminal
             assert b"Traceback" not in terminal.written
         finally:
+            if process.poll() is None:  # else the id may be another's by now
+                for child in psutil.Process(process.pid).children():
+                    with suppress(psutil.NoSuchProcess):
+                        child.kill()
             process.kill()
             os.close(master)
+
+
+@contextmanager
+def top(*arguments, columns=110, rows=32):
+    with on_a_terminal([*HWMON, "top", *map(str, arguments)], columns, rows) as terminal:
+        terminal.expect("PID", seconds=600)
+        yield terminal
+
+
+def shell():
+    """With job control."""
+    command = ["setsid", "--ctty", "env", "HISTFILE=/dev/null", "bash", "--norc", "--noprofile", "-i"]
+    return on_a_terminal(command, 110, 32)

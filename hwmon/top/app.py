@@ -18,6 +18,7 @@ from hwmon.overview import Overview
 from hwmon.top import table
 from hwmon.top.processes import COLOURS, ProcessList, row_text
 from hwmon.top.screens import Help, ProcessScreen, Question
+from hwmon.top.signals import Signals
 from hwmon.top.source import Answer, News, Poller, Source
 from hwmon.wording import counted
 
@@ -101,6 +102,7 @@ class Top(App[None]):
         Binding("question_mark", "help", "Help"),
         Binding("q", "quit", "Quit"),
         Binding("ctrl+c", "quit", show=False, priority=True),
+        Binding("ctrl+z", "pause", show=False, priority=True),
     ]
     CSS = """
     #heading { max-height: 8; padding: 0 1; }
@@ -131,16 +133,19 @@ class Top(App[None]):
         self.listing = ListScreen()
         self._opened: ProcessScreen | None = None
         self._poller = Poller(source, interval, lambda what: self.post_message(Told(what)))
+        self._signals = Signals(self)
         self._interval, self._finish, self._heard = interval, finish, time.monotonic()
 
     def get_default_screen(self) -> Screen:
         return self.listing
 
     def on_mount(self) -> None:
+        self._signals.install()
         self._poller.start()
         self.set_interval(1, self._check_silence)
 
     def on_unmount(self) -> None:
+        self._signals.remove()
         self._poller.stop()
 
     def on_told(self, message: Told) -> None:
@@ -180,6 +185,9 @@ class Top(App[None]):
     def action_finish(self) -> None:
         if self._finish:
             self._finish()
+
+    def action_pause(self) -> None:
+        self._signals.pause()
 
     def action_help(self) -> None:
         self.push_screen(Help())

@@ -1,9 +1,13 @@
 import asyncio
 import os
+import shlex
 import signal
+import termios
 import threading
 import time
+import tty
 
+import psutil
 import pytest
 from msgspec.structs import replace
 
@@ -21,8 +25,8 @@ from tests.app.views.named import SHOWN, hostile
 from tests.daemons import own_daemon, until
 from tests.programs import WORKER, build
 from tests.simulated import EVENTS, trained, verdicts
-from tests.support import hwmon, records
-from tests.terminals import DOWN, END, ENTER, ESCAPE, UP, top
+from tests.support import HWMON, hwmon, records
+from tests.terminals import CTRL_Z, DOWN, END, ENTER, ESCAPE, UP, shell, top
 
 
 @pytest.fixture(scope="module")
@@ -67,6 +71,51 @@ def test_a_narrow_terminal_keeps_the_program_and_the_reason(replayed):
     with top(*arguments, "--speed", 0, columns=48) as terminal:
         terminal.expect("replay ended", "PROGRAM", "\\u202e (ended)", without="SAMPLES", seconds=600)
         terminal.press(ENTER, f"Why: {flagged.functions[0].reason[:30]}")
+
+
+def is_stopped(process):
+    return process.status() == psutil.STATUS_STOPPED
+
+
+@pytest.mark.parametrize("ending", ["q", "\x03", signal.SIGTERM])
+def test_it_ends_and_restores_the_terminal_after_it_was_stopped(replayed, ending):
+    with top(*replayed[0], "--speed", 0) as terminal:
+        terminal.expect("replay ended", seconds=600)
+        process = psutil.Process(terminal.process.pid)
+        for number in (signal.SIGSTOP, signal.SIGTSTP, signal.SIGSTOP):
+            process.send_signal(number)
+            terminal.until(lambda: is_stopped(process))
+            terminal.clear()
+            process.resume()
+            terminal.expect("replay ended", "SCORE▾", "Quit")
+        terminal.press("s", "SAMPLES▾")
+        if ending == signal.SIGTERM:
+            process.terminate()
+        else:
+            terminal.press(ending)
+        assert terminal.status() == 0
+        assert terminal.modes[tty.LFLAG] & termios.ECHO and terminal.modes[tty.LFLAG] & termios.ICANON
+
+
+def test_job_control_in_a_shell(replayed):
+    with shell() as terminal:
+        command = shlex.join(map(str, [*HWMON, "top", *replayed[0], "--speed", 0]))
+        terminal.press(command + ENTER)
+        terminal.expect("replay ended", seconds=600)
+        (process,) = psutil.Process(terminal.process.pid).children()
+        for stop in (lambda: terminal.press(CTRL_Z), process.suspend):
+            terminal.clear()
+            stop()
+            terminal.expect("Stopped")
+            terminal.clear()
+            terminal.press("bg; wait %1; echo waited $((6 * 7))" + ENTER, "waited 42", without="SCORE")
+            terminal.press("fg" + ENTER, "replay ended", "SCORE▾", "Quit")
+            terminal.press("s", "SAMPLES▾")
+            terminal.press("sssss", "SCORE▾")
+        terminal.clear()
+        terminal.press(CTRL_Z, "Stopped")
+        terminal.press("kill %1" + ENTER)
+        terminal.until(lambda: not process.is_running(), 30)
 
 
 def test_in_a_pipe_it_prints_the_list_once(replayed):
