@@ -61,7 +61,8 @@ def open_trace(path: Path, binary: Path | None = None) -> Trace:
         if not (module := format_of(head)):
             raise InputError(f"{name}: {_describe(head)}", _FIX)
         trace = import_module(f"hwmon.collectors.{module}").read(stream, name, binary)
-        trace.batches = _closing(trace.batches, cleanup.pop_all())
+        trace.files = cleanup.pop_all()
+        trace.batches = _closing(trace.batches, trace.files)
         return trace
 
 

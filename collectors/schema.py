@@ -5,6 +5,7 @@ are stored in trace and model files: add members, never renumber them.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple, get_args
@@ -235,6 +236,11 @@ class Trace:
     catalog: Catalog
     batches: Iterable[Events]
     notes: list[str] = field(default_factory=list)  # caveats for the user, complete once all is read
+    files: ExitStack = field(default_factory=ExitStack, compare=False, repr=False)
 
     def __iter__(self) -> Iterator[Events]:
         return iter(self.batches)
+
+    def close(self) -> None:
+        """Reading it to the end does this too."""
+        self.files.close()

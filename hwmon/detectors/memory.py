@@ -44,6 +44,7 @@ class MemoryDetector:
             try:
                 trace = open_trace(path, options.binary)
                 if path.is_file():
+                    trace.close()  # its header is sound, and it is opened again for each reading
                     with path.open("rb") as file:
                         fingerprint = hashlib.file_digest(file, "sha256").hexdigest()
                     run: Run = partial(open_trace, path, options.binary)

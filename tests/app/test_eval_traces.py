@@ -1,10 +1,15 @@
 """scan, eval and tune with the memory detector, on simulated traces."""
 
+import gc
+from pathlib import Path
+
+import psutil
 import pytest
 
 from hwmon import api
 from hwmon.classifiers.verdict import Verdict
 from hwmon.collectors.tracefile import write_trace
+from hwmon.detectors.memory import DETECTOR
 from hwmon.evaluation import evaluate
 from hwmon.scanning import Scanned, scan
 from hwmon.sim.simulator import simulate
@@ -49,3 +54,13 @@ def test_scan(traces, tmp_path):
     write_trace(tmp_path / "stranger.hwt", simulate(2, 1, 5000))
     with (tmp_path / "stranger.hwt").open("rb") as stream:
         assert "unprofiled" in hwmon("scan", "-m", "model", "/dev/stdin", stdin=stream, status=3).stdout
+
+
+def test_loading_traces_leaves_none_open(traces):
+    before = psutil.Process().num_fds()
+    gc.disable()
+    try:
+        loaded = DETECTOR.load([Path("benign")], api.read_options(None, None, 1))
+        assert len(loaded.examples) == 12 and psutil.Process().num_fds() <= before
+    finally:
+        gc.enable()
