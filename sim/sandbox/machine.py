@@ -21,7 +21,8 @@ _SECCOMP = "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=d
 _KERNEL_OPTIONS = f"console=ttyS0 quiet panic=-1 no5lvl cryptomgr.notests rdinit={guest.INIT}"
 # Without icount, a timer interrupts only between translated blocks, and all samples fall on their starts.
 # At a fixed 4 ns an instruction, the host's load has no effect on what is sampled.
-_EMULATED = ("-accel", "tcg,tb-size=256", "-cpu", "max", "-icount", "shift=2")
+# QEMU 7.2 gathers from the wrong addresses when the index is in ymm4, so AVX2 is not offered.
+_EMULATED = ("-accel", "tcg,tb-size=256", "-cpu", "max,avx2=off", "-icount", "shift=2")
 _ACCELERATED = ("-accel", "kvm", "-cpu", "host,pmu=off")
 # The death signal is set after the fork, so a parent that died in between must be noticed.
 _UNLESS_ORPHANED = 'ulimit -c 0; [ "$PPID" = "$0" ] && exec "$@"'

@@ -238,3 +238,23 @@ def test_a_damaged_snapshot_is_taken_again(tmp_path, monkeypatch):
     monkeypatch.setattr(runs, "jit", SimpleNamespace(cache_root=lambda: tmp_path))
     result = sandbox(tmp_path / "trace", ["echo", "again"], **PATIENT)
     assert (result.booted, result.stdout) == (True, b"again\n")
+
+
+# As a library does, it uses a vector instruction only if the processor offers that.
+GATHERS = r"""
+int main(void) {
+    long table[] = {10, 11, 12, 13}, places[] = {3, 2, 1, 0}, got[4];
+    if (!__builtin_cpu_supports("avx2")) for (int i = 0; i < 4; i++) got[i] = table[places[i]];
+    else __asm__("vmovdqu (%1), %%ymm4; vpcmpeqd %%ymm1, %%ymm1, %%ymm1;"
+                 "vpgatherqq %%ymm1, (%0, %%ymm4, 8), %%ymm0; vmovdqu %%ymm0, (%2)"
+                 : : "r"(table), "r"(places), "r"(got) : "xmm0", "xmm1", "xmm4", "memory");
+    printf("%ld %ld %ld %ld", got[0], got[1], got[2], got[3]);
+    return 0;
+}
+"""
+
+
+def test_a_program_computes_in_a_guest_what_it_does_on_the_host(tmp_path):
+    program = build(tmp_path, GATHERS)
+    result = sandbox(tmp_path / "trace", [program], **PATIENT)
+    assert result.stdout == subprocess.check_output(program) == b"13 12 11 10"
