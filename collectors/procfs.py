@@ -19,7 +19,7 @@ from hwmon.collectors.records import KERNEL_PID, PROT_EXEC, PROT_READ, PROT_WRIT
 from hwmon.collectors.schema import Module, Origin
 from hwmon.errors import HostError
 
-_MAPS_LINE = re.compile(rb"^(\w+)-(\w+) (.)(.)(.). (\w+) (\w+):(\w+) (\d+) *(.*)$", re.MULTILINE)
+_MAPS_LINE = re.compile(rb"^(\w+)-(\w+) (.)(.)(.)(.) (\w+) (\w+):(\w+) (\d+) *(.*)$", re.MULTILINE)
 _TEXT_SYMBOL = re.compile(rb"^(\w+) [tTwW] (\S+)$", re.MULTILINE)  # a loadable module's have a fourth column
 _LOADED_MODULE = re.compile(rb"^(\S+) (\d+) .* 0x(\w+)", re.MULTILINE)
 _TICKS = os.sysconf("SC_CLK_TCK")
@@ -75,9 +75,10 @@ def mappings(pid: int, now: int) -> list[tuple[Mapped, int]]:
     except OSError:
         return []
     found = []
-    for start, end, read, write, run, offset, major, minor, inode, path in _MAPS_LINE.findall(text):
+    for start, end, read, write, run, sharing, offset, major, minor, inode, path in _MAPS_LINE.findall(text):
         first, device = int(start, 16), (int(major, 16), int(minor, 16))
-        mapped = Mapped(pid, first, int(end, 16) - first, int(offset, 16), path, device, int(inode), time=now)
+        where = (first, int(end, 16) - first, int(offset, 16))
+        mapped = Mapped(pid, *where, path, device, int(inode), time=now, shared=sharing == b"s")
         found.append(
             (mapped, PROT_READ * (read == b"r") | PROT_WRITE * (write == b"w") | PROT_EXEC * (run == b"x"))
         )

@@ -5,6 +5,7 @@ from enum import IntEnum
 import numpy as np
 
 PROT_READ, PROT_WRITE, PROT_EXEC = 1, 2, 4
+MAP_SHARED = 1
 KERNEL_PID = -1  # owns the kernel's mappings
 
 

@@ -1,5 +1,6 @@
 """What a baseline leads one to expect: of a module, and of how far each function may move."""
 
+import re
 from enum import IntEnum
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -10,9 +11,10 @@ from numpy.typing import NDArray
 from hwmon.classifiers.memory.baseline import ROW, Baseline, add_details
 from hwmon.classifiers.memory.facets import MARGINS, Facet, Margins
 from hwmon.classifiers.memory.histograms import content_key
-from hwmon.collectors.schema import Module, Origin, Region
+from hwmon.collectors.schema import Catalog, Image, Module, Origin, Region
 
 _SYSTEM_FOLDERS = ("/usr/", "/lib/", "/lib32/", "/lib64/", "/opt/", "/nix/store/", "/snap/")
+_RUNTIMES_COPY = re.compile(r"/memfd:(runc|crun)_cloned:/proc/self/exe")
 
 
 class Standing(IntEnum):
@@ -37,6 +39,20 @@ def standing_of(module: Module, baseline: Baseline) -> Standing:
     if module.origin in (Origin.VDSO, Origin.UNKNOWN) or any(module.path == other.path for other in known):
         return Standing.CHANGED
     return Standing.INSTALLED if _is_installed(module) else Standing.FOREIGN
+
+
+def is_runtimes_copy(module: Module, image: Image, catalog: Catalog) -> bool:
+    """Whether it is the copy of itself that runc or crun runs, so that no container can write to its file."""
+    named = _RUNTIMES_COPY.fullmatch(module.path)
+    if not named or module.path != catalog.modules[image.module].path:
+        return False
+    if image.attached or image.forked:  # there is no exec to judge
+        return True
+    if not (parent := catalog.images.get(image.parent)):
+        return False
+    original = catalog.modules[parent.module]
+    differs = module.digest and original.digest and module.digest != original.digest
+    return (named[1] in original.name or original.path == module.path) and not differs
 
 
 def _is_installed(module: Module) -> bool:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from hwmon.classifiers.memory import level_one, level_two, supervised
 from hwmon.classifiers.memory.baseline import About, Baseline
 from hwmon.classifiers.memory.calls import call_table
-from hwmon.classifiers.memory.expected import Expected, Standing, standing_of
+from hwmon.classifiers.memory.expected import Expected, Standing, is_runtimes_copy, standing_of
 from hwmon.classifiers.memory.facets import CHANNELS, Channel
 from hwmon.classifiers.memory.histograms import Histograms, grown
 from hwmon.classifiers.memory.judgement import WORTH_NAMING, Judgement, Watch, judge
@@ -224,6 +224,10 @@ class Scorer:
             return resume.standings.get(self.histograms.catalog.modules[module].identity, standing)
         return standing
 
+    def _is_runtimes_copy(self, watch: Watch, module: int) -> bool:
+        catalog = self.histograms.catalog
+        return is_runtimes_copy(catalog.modules[module], catalog.images[watch.image], catalog)
+
     def _set_bounds(self, numbers: NDArray[np.int64]) -> None:
         if not len(numbers):
             return
@@ -239,7 +243,10 @@ class Scorer:
             baseline = watch.baseline or _NO_BASELINE
             group_of_pair.append(baselines[baseline])
             if module and module not in watch.standings:
-                watch.standings[module] = self.review(watch, module, usual(module, baseline))
+                standing = usual(module, baseline)
+                if standing == Standing.MEMFD and self._is_runtimes_copy(watch, module):
+                    standing = Standing.INSTALLED
+                watch.standings[module] = self.review(watch, module, standing)
             standings.append(watch.standings.get(module, Standing.KNOWN))
         owners, targets = np.frombuffer(standings, np.uint8)[inverse]
         keys = histograms.function_keys, histograms.module_keys

@@ -10,7 +10,7 @@ from hwmon.collectors.attribution import tasks, tracker
 from hwmon.collectors.attribution.modules import Finder, Mapped, ModuleTable
 from hwmon.collectors.attribution.tracker import Output
 from hwmon.collectors.perf.parser import Parsed
-from hwmon.collectors.records import PROT_EXEC, Backing, What
+from hwmon.collectors.records import PROT_EXEC, PROT_WRITE, Backing, What
 from hwmon.collectors.schema import (
     ANONYMOUS_MODULE,
     Abi,
@@ -69,6 +69,11 @@ class Attributor:
             named.append(pair)
         if named:
             modules, distances = np.array(named, np.int64).T
+            if self.modules.not_elf:  # a saved heap, such as a Lisp's, holds generated code
+                is_heap = np.isin(modules, list(self.modules.not_elf)) & (
+                    records["flags"][rows] & PROT_WRITE != 0
+                )
+                modules[is_heap] = ANONYMOUS_MODULE
             records["module"][rows] = modules
             records["base"][rows] = (records["address"][rows] - distances) * (modules != ANONYMOUS_MODULE)
         return records

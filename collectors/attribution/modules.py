@@ -10,7 +10,7 @@ import numpy as np
 from hwmon.collectors.attribution.functions import FunctionTable, Symbols
 from hwmon.collectors.attribution.spaces import MODULE
 from hwmon.collectors.elf import Binary
-from hwmon.collectors.elf.file import PAGE_SIZE
+from hwmon.collectors.elf.file import PAGE_SIZE, NotElf
 from hwmon.collectors.records import KERNEL_PID
 from hwmon.collectors.schema import ANONYMOUS_MODULE, Catalog, Module, Origin
 from hwmon.collectors.x86.decoder import NO_CODE, AddressDecoder
@@ -30,6 +30,7 @@ class Mapped(NamedTuple):
     generation: int = 0
     build_id: str = ""
     time: int = 0
+    shared: bool = False
 
     @property
     def name(self) -> str:
@@ -60,6 +61,7 @@ class ModuleTable:
         self.facts["code"] = NO_CODE
         # May put off the hashing of a binary. Until then its mappings count as those of an unreadable file.
         self.is_ready: Callable[[Binary], bool] = lambda binary: True
+        self.not_elf: set[int] = set()  # files that could be read, and are no programs or libraries
         self._catalog, self._find = catalog, find
         self._met: set[int] = set()  # since the last `release`
         self._binaries: dict[int, Binary] = {}
@@ -158,10 +160,11 @@ class ModuleTable:
         if key in self._by_status:
             os.close(fd)
             return self._by_status[key]
+        is_other = False
         try:
             binary = Binary(fd)
-        except InputError:
-            binary = None
+        except InputError as error:
+            binary, is_other = None, isinstance(error, NotElf)
         if binary and not self.is_ready(binary):
             return self.add(Module(mapped.name, _origin(mapped), build_id=mapped.build_id))
         if binary and binary.digest and same_build(mapped.build_id, binary.build_id):
@@ -173,6 +176,8 @@ class ModuleTable:
                     self.facts[number]["code"] = self.decoder.add(binary)
         else:
             number = self.add(Module(mapped.name, _origin(mapped), build_id=mapped.build_id))
+            if is_other and _origin(mapped) == Origin.FILE:
+                self.not_elf.add(number)
         self._by_status[key] = number
         return number
 

@@ -62,6 +62,10 @@ def open_regular(path: str | Path, follow_symlinks: bool = True) -> int:
         os.close(handle)
 
 
+class NotElf(InputError):
+    """Another kind of file, and not a damaged ELF file."""
+
+
 class ElfFile:
     """The headers of an executable or library. Owns `fd`, also when it refuses the file."""
 
@@ -75,15 +79,15 @@ class ElfFile:
         self.fd = -1  # the number may go to another file
         self._release()
 
-    def _refusal(self, cause: str) -> InputError:
+    def _refusal(self, cause: str, kind: type[InputError] = InputError) -> InputError:
         name = Path(f"/proc/self/fd/{self.fd}").readlink()
         self.close()
-        return InputError(f"{name}: {cause}")
+        return kind(f"{name}: {cause}")
 
     def _read_headers(self) -> None:
         ident = self.read_at(0, 6)
         if len(ident) < 6 or ident[:4] != layout.MAGIC or not {*ident[4:]} <= {1, 2}:
-            raise self._refusal("not an ELF file: its first bytes are not an ELF signature")
+            raise self._refusal("not an ELF file: its first bytes are not an ELF signature", NotElf)
         self.layout = layout.layout_for(4 * ident[4], " <>"[ident[5]])
         headers = self.table(0, self.layout.header.itemsize, self.layout.header)
         if not len(headers):

@@ -13,7 +13,7 @@ from hwmon.collectors.perf.layouts import Layouts, Meaning, Tables
 from hwmon.collectors.perf.samples import parse_sample
 from hwmon.collectors.perf.sideband import MMAP2_NAME, MMAP_NAME, parse_side_band
 from hwmon.collectors.perf.words import Bytes, count_bits, i64, u16, u32
-from hwmon.collectors.records import KERNEL_PID, RECORD, What
+from hwmon.collectors.records import KERNEL_PID, MAP_SHARED, RECORD, What
 from hwmon.collectors.schema import Access
 from hwmon.jit import helper, lean
 
@@ -308,7 +308,7 @@ def parse_mappings(mappings: list[tuple[Mapped, int]]) -> Parsed:
             mapped.inode,
         )
         header = (RecordType.MMAP2, abi.MISC_MMAP_DATA, MMAP2_NAME + len(path))
-        packed += struct.pack("<IHHiiQQQIIQ8xI4x", *header, *fields, protection)
+        packed += struct.pack("<IHHiiQQQIIQ8xII", *header, *fields, protection, MAP_SHARED * mapped.shared)
         packed += path
     parser.push(np.frombuffer(packed, np.uint8))
     parsed = parser.release()

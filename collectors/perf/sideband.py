@@ -7,7 +7,7 @@ import numpy as np
 from hwmon.collectors.perf import abi
 from hwmon.collectors.perf.abi import RecordType
 from hwmon.collectors.perf.words import Bytes, count_bits, i64, u16, u32
-from hwmon.collectors.records import PROT_EXEC, PROT_READ, Backing, What
+from hwmon.collectors.records import MAP_SHARED, PROT_EXEC, PROT_READ, Backing, What
 from hwmon.jit import helper
 
 MMAP_NAME, MMAP2_NAME = 40, 72
@@ -25,8 +25,13 @@ _SPECIAL_NAMES = {
     b"[heap]": Backing.HEAP,
     b"[vvar": Backing.KERNEL_DATA,
 }
-_PREFIXES = np.array(list(_SPECIAL_NAMES), "S16").view(np.uint8).reshape(-1, 16)
-_BACKINGS = np.array(list(_SPECIAL_NAMES.values()), np.uint8)
+# .NET, Erlang, libffi, QEMU and Julia write generated code through one view of a memfd, and run it through
+# another. That is anonymous memory. No loader shares its mappings, so such a name hides no program.
+_CODE_BUFFERS = (b"doublemapper", b"vmem", b"libffi", b"tcg-jit", b"julia-codegen")
+_NAMES = _SPECIAL_NAMES | {b"/memfd:%s (deleted)" % name: Backing.ANONYMOUS for name in _CODE_BUFFERS}
+_PREFIXES = np.array(list(_NAMES), "S32").view(np.uint8).reshape(-1, 32)
+_BACKINGS = np.array(list(_NAMES.values()), np.uint8)
+_PRIVATE_PREFIXES = len(_SPECIAL_NAMES)
 
 
 @helper
@@ -64,7 +69,8 @@ def parse_side_band(data: Bytes, at: int, end: int, layout: Any, record: Any) ->
         # Before Linux 3.16, and in some of perf's own records, only `misc` tells code from data.
         if (kind == RecordType.MMAP or record.flags == 0) and not misc & abi.MISC_MMAP_DATA:
             record.flags = PROT_READ | PROT_EXEC
-        _name_mapping(data, name, end, record)
+        is_shared = kind == RecordType.MMAP2 and u32(data, at + 68) & MAP_SHARED != 0
+        _name_mapping(data, name, end, is_shared, record)
     elif kind == RecordType.SWITCH or kind == RecordType.SWITCH_CPU_WIDE or kind == RecordType.ITRACE_START:
         kinds = layout.sample_type * layout.has_trailer
         trailer = end - 8 * count_bits(kinds & _TRAILER)
@@ -80,13 +86,13 @@ def parse_side_band(data: Bytes, at: int, end: int, layout: Any, record: Any) ->
 
 
 @helper
-def _name_mapping(data: Bytes, name: int, end: int, record: Any) -> None:
+def _name_mapping(data: Bytes, name: int, end: int, is_shared: bool, record: Any) -> None:
     length = 0
     while name + length < end and data[name + length]:
         record.file = (record.file ^ data[name + length]) * 0x100000001B3
         length += 1
     record.backing = Backing.FILE.value if length else Backing.ANONYMOUS.value
-    for special in range(len(_PREFIXES)):
+    for special in range(len(_PREFIXES) if is_shared else _PRIVATE_PREFIXES):
         same = 0
         while same < length and _PREFIXES[special, same] == data[name + same]:
             same += 1
