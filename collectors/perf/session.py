@@ -42,11 +42,15 @@ def parse_cpus(text: str) -> list[int]:
     return [cpu for pair in bounds for cpu in range(pair[0], pair[-1] + 1)]
 
 
+def online_cpus() -> list[int]:
+    return parse_cpus(Path("/sys/devices/system/cpu/online").read_text())
+
+
 class Session:
     def __init__(self, ring_bytes: int) -> None:
         """Rings get `ring_bytes` each, or as much as the limit on locked memory allows."""
         self.layouts = Layouts(platform.machine())
-        self.cpus = parse_cpus(Path("/sys/devices/system/cpu/online").read_text())
+        self.cpus = online_cpus()
         self.ring_bytes = ring_bytes
         self._rings: list[Ring] = []
         self._owners: dict[int, int] = {}

@@ -23,6 +23,8 @@ from hwmon.classifiers.memory.calls import TELLING
 from hwmon.classifiers.memory.model import MemoryModel
 from hwmon.classifiers.modelfile import Model
 from hwmon.collectors.live import LiveCollector, Recording
+from hwmon.collectors.perf import access
+from hwmon.collectors.perf.hotplug import CpuWatch
 from hwmon.collectors.schema import Kind
 from hwmon.collectors.targets import Cgroup, Target
 from hwmon.daemon import footprint, warmup
@@ -39,7 +41,7 @@ from hwmon.daemon.store import Store
 from hwmon.errors import HostError, HwmonError
 from hwmon.opinions.models import Adviser, sort_models
 
-_CHORES_SECONDS = 60.0
+_CHORES_SECONDS, _CPUS_SECONDS = 60.0, 4.0
 _STALLED_SECONDS = 30.0
 _FAULT_THINNING = 61  # a prime, so that no loop keeps one of its faults out of sight
 ALL_RINGS = 32 << 20
@@ -81,13 +83,14 @@ class Daemon:
             warmup.start_afresh()
         self.profiles = Profiles(self.store, self.alerter.notice)
         self.profiles.use_model(trained, self._model.id if self._model else "")
-        self.collector = stack.enter_context(LiveCollector(target, resting(config.sampling)))
-        self.collector.ignored_pid = os.getpid()
+        self._cpus, self.collector, self._sampling = self._open_sampling(target)
+        stack.callback(lambda: self._sampling.close())
         self.governor = Governor(self.collector, config.sampling, self.alerter.notice)
         self.monitor = self._new_monitor()
         self._events = np.zeros(len(Kind), np.int64)
         self._began = self._turned = time.monotonic()
-        self._renewals, self._config_error = 0, ""
+        self._renewals, self._config_error, self._cpu_error = 0, "", ""
+        self._lost_before = 0  # by earlier collectors
         self._metrics = stack.enter_context(
             closing(MetricsServer(MetricsSettings(""), self._metrics_now, self.problems))
         )
@@ -103,12 +106,12 @@ class Daemon:
         gc.freeze()
         footprint.map_large_blocks()
         footprint.drop_compiler()
-        next_chores = 0.0
+        next_chores = next_look = 0.0
         while not self._stopping:
             self.collector.session.wait(self.governor.interval, [self._waker])
             with suppress(BlockingIOError):
                 os.eventfd_read(self._waker)
-            self._events += np.bincount(self.monitor.turn().kind, minlength=len(Kind))
+            self._turn()
             self._control.serve(self._answer)
             if self._reloading:
                 self._reload()
@@ -116,11 +119,15 @@ class Daemon:
             if self._turned >= next_chores:
                 next_chores = self._turned + _CHORES_SECONDS
                 self._do_chores()
+            if self._turned >= next_look:
+                next_look = self._turned + _CPUS_SECONDS
+                if self._cpus.has_changed():
+                    self._follow_cpus()
             if self.collector.is_cluttered():
                 self._renew()
             self._notifier.alive()
         self._notifier.stopping()
-        self.monitor.turn(last=True)
+        self._turn(last=True)
         self.monitor.learn(last=True)
         self.profiles.save(last=True)
 
@@ -141,7 +148,7 @@ class Daemon:
             suspects=len(governor.suspects),
             **self._count_baselines(),
             events={kind.name.lower(): int(self._events[kind]) for kind in Kind if kind != Kind.LOST},
-            lost=collector.lost,
+            lost=self._lost_before + collector.lost,
             glances=governor.glanced,
             escalations=governor.escalated,
             muted_syscalls=governor.muted,
@@ -167,6 +174,7 @@ class Daemon:
             "the baselines alone exceed the state folder's quota" * (store.used > store.quota),
             store.error,
             self._config_error,
+            self._cpu_error,
         ]
         return [*filter(None, found), *self.alerter.problems()]
 
@@ -197,12 +205,42 @@ class Daemon:
             self._advisers,
         )
 
-    def _renew(self) -> None:
+    def _open_sampling(self, target: Target) -> tuple[CpuWatch, LiveCollector, ExitStack]:
+        with ExitStack() as opened:
+            try:
+                cpus = opened.enter_context(closing(CpuWatch()))
+            except OSError as error:
+                raise access.refusal(error, target.name, target.paranoid_needed) from error
+            collector = opened.enter_context(LiveCollector(target, resting(self.config.sampling)))
+            collector.ignored_pid = os.getpid()
+            return cpus, collector, opened.pop_all()
+
+    def _follow_cpus(self) -> None:
+        try:
+            cpus, collector, opened = self._open_sampling(self.collector.target)
+        except (HostError, OSError) as error:
+            self._cpu_error = "the CPUs have changed, and not all of them are watched"
+            self.alerter.notice("cpus", f"{self._cpu_error}: {error}", warning=True)
+            return
+        self._turn(last=True)
+        self._renew(collector)
+        self._sampling.close()
+        self._cpus, self._sampling, self._cpu_error = cpus, opened, ""
+        self.alerter.notice("cpus", f"the CPUs have changed; now watching {len(collector.session.cpus)}")
+
+    def _turn(self, last: bool = False) -> None:
+        self._events += np.bincount(self.monitor.turn(last).kind, minlength=len(Kind))
+
+    def _renew(self, collector: LiveCollector | None = None) -> None:
         """Start on empty tables, so that they hold only what runs now."""
         before = self.monitor
         before.learn(last=True)
         self.governor.forget(list(before.tracking.images))
-        self.collector.renew()
+        if collector:
+            self._lost_before += self.collector.lost
+            self.collector, self.governor = collector, self.governor.successor(collector)
+        else:
+            self.collector.renew()
         self.monitor = self._new_monitor()
         self.monitor.take_over(before)
         self._renewals += 1

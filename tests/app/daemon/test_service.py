@@ -1,5 +1,6 @@
 """The daemon as a process: starts, stops, reloads, and surroundings that fail."""
 
+import fcntl
 import grp
 import os
 import random
@@ -8,17 +9,20 @@ import socket
 import subprocess
 import time
 import urllib.request
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 import hwmon as api
 from hwmon.classifiers.modelfile import Model
+from hwmon.collectors.perf import abi
+from hwmon.collectors.perf.hotplug import CpuWatch
 from hwmon.daemon.protocol import Request
 from tests.daemons import until
 from tests.guarded import FROM_MEMFD, GROWING, service
 from tests.programs import build
-from tests.support import hwmon, require_tool
+from tests.support import hwmon, require_root, require_tool
 
 
 def test_baselines_outlast_a_restart_and_one_daemon_holds_a_folder(unstarted, tmp_path):
@@ -223,3 +227,38 @@ def test_the_quota_takes_the_oldest_bundles(unstarted, tmp_path):
     daemon.stop()
     used = int(subprocess.check_output(["du", "-sB1", daemon.state]).split()[0])
     assert used <= 0.15 * 2**20 + 4096
+
+
+def test_a_cpu_that_comes_online_is_watched(unstarted, tmp_path):
+    require_tool("unshare", "mount", "taskset")
+    first, *others = sorted(os.sched_getaffinity(0))
+    if not others:
+        pytest.skip("needs two CPUs")
+    (online := tmp_path / "online").write_text(f"{first}\n")
+    mounted = ["unshare", "-m", "sh", "-c", 'mount --bind "$0" /sys/devices/system/cpu/online && exec "$@"']
+    daemon, program = unstarted.start(prefix=[*mounted, online]), build(tmp_path, FROM_MEMFD)
+    before = daemon.client.status().descriptors
+
+    def change_to(*cpus):
+        with online.open("r+") as file:  # so that it is never empty
+            file.write(",".join(map(str, cpus)).ljust(20))
+        until(lambda: any(f"watching {len(cpus)}" in each["message"] for each in daemon.notices("cpus")))
+
+    daemon.run("taskset", "-c", others[0], program)
+    assert not daemon.flagged()
+    change_to(first, others[0])
+    pid = daemon.run("taskset", "-c", others[0], program)
+    until(lambda: daemon.alerts(pid))
+    change_to(first)
+    status = daemon.client.status()
+    assert not status.problems and status.descriptors < before + 30
+    daemon.stop()
+
+
+def test_a_cpu_whose_events_have_ended_is_noticed():
+    require_root()
+    with closing(CpuWatch()) as cpus:
+        assert not cpus.has_changed() and not cpus.has_changed()
+        fcntl.ioctl(next(iter(cpus.clocks)), abi.IOC_DISABLE)  # as going offline does
+        cpus.has_changed()
+        assert cpus.has_changed()
