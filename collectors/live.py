@@ -99,8 +99,7 @@ class LiveCollector:
         if last:
             self.session.stop()
         now = time.monotonic_ns()
-        for data in self.session.drain():
-            self._parser.push(data)
+        self.empty_rings()
         self.session.forget_closed()
         parsed = self._parser.release(END_OF_TIME if last else now - _SETTLE)
         raw = parsed.records
@@ -119,6 +118,11 @@ class LiveCollector:
         batch = self.attributor.attribute(records, parsed)
         self._snapshots.notice(batch)
         return batch
+
+    def empty_rings(self) -> None:
+        """Keeps them from overflowing during other work. The next `read` has their records."""
+        for data in self.session.drain():
+            self._parser.push(data)
 
     @property
     def coverage(self) -> Coverage:

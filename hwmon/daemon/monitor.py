@@ -130,12 +130,16 @@ class Monitor:
 
     def learn(self, last: bool = False) -> None:
         for events, ended in self._recent.take_old(last):
+            if last:  # all the seconds by which learning lags, at once
+                self.collector.empty_rings()
             self._drift.weigh(events, self.scorer.histograms.function_keys, self._config.learning.min_samples)
             self._learner.feed(events, ended)
             self.tracking.drop(ended)
             self.follow_profiles()
         if last:
+            self.collector.empty_rings()
             self._learner.feed(new_events(0), [], last)
+            self.collector.empty_rings()
 
     def follow_profiles(self) -> None:
         """Bring the running images into line with the profiles that have changed."""

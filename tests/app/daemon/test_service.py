@@ -9,7 +9,7 @@ import socket
 import subprocess
 import time
 import urllib.request
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
@@ -18,7 +18,10 @@ import hwmon as api
 from hwmon.classifiers.modelfile import Model
 from hwmon.collectors.perf import abi
 from hwmon.collectors.perf.hotplug import CpuWatch
+from hwmon.daemon import config
+from hwmon.daemon.learning import Learner
 from hwmon.daemon.protocol import Request
+from hwmon.daemon.service import Daemon
 from tests.daemons import until
 from tests.guarded import FROM_MEMFD, GROWING, service
 from tests.programs import build
@@ -262,3 +265,25 @@ def test_a_cpu_whose_events_have_ended_is_noticed():
         fcntl.ioctl(next(iter(cpus.clocks)), abi.IOC_DISABLE)  # as going offline does
         cpus.has_changed()
         assert cpus.has_changed()
+
+
+def test_the_rings_are_emptied_while_a_renewal_learns_what_is_left(unstarted, monkeypatch):
+    unstarted.configure(state={"bundle_seconds": 600})
+    settings = config.load(unstarted.config, cgroup=unstarted.cgroup, state_dir=unstarted.state)
+    with ExitStack() as stack:
+        daemon, feed, waiting = Daemon(lambda: settings, False, stack), Learner.feed, []
+
+        def feed_while_a_program_runs(*arguments):
+            waiting.append(sum(ring.waiting for ring in daemon.collector.session._rings))
+            feed(*arguments)
+            pids.append(unstarted.run("true"))
+            time.sleep(0.05)
+
+        pids = [unstarted.run("true")]
+        time.sleep(0.05)
+        daemon.monitor.turn()
+        monkeypatch.setattr(Learner, "feed", feed_while_a_program_runs)
+        daemon._renew()
+        assert len(waiting) >= 2 and not any(waiting)
+        daemon.monitor.turn()
+        assert set(pids[1:]) <= {image.pid for image in daemon.collector.catalog.images.values()}
