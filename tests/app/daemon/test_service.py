@@ -1,6 +1,7 @@
 """The daemon as a process: starts, stops, reloads, and surroundings that fail."""
 
 import fcntl
+import gc
 import grp
 import os
 import random
@@ -271,6 +272,7 @@ def test_the_rings_are_emptied_while_a_renewal_learns_what_is_left(unstarted, mo
     unstarted.configure(state={"bundle_seconds": 600})
     settings = config.load(unstarted.config, cgroup=unstarted.cgroup, state_dir=unstarted.state)
     with ExitStack() as stack:
+        stack.callback(gc.unfreeze)
         daemon, feed, waiting = Daemon(lambda: settings, False, stack), Learner.feed, []
 
         def feed_while_a_program_runs(*arguments):
