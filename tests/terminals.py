@@ -37,7 +37,8 @@ class Terminal:
                 self._stream.feed(data)
 
     def clear(self):
-        self.read(0)
+        while self.process.poll() is None and select.select([self._master], [], [], 0.1)[0]:
+            self.read()
         self.screen.reset()
 
     def until(self, condition, seconds=300):

@@ -70,10 +70,8 @@ class Attributor:
         if named:
             modules, distances = np.array(named, np.int64).T
             if self.modules.not_elf:  # a saved heap, such as a Lisp's, holds generated code
-                is_heap = np.isin(modules, list(self.modules.not_elf)) & (
-                    records["flags"][rows] & PROT_WRITE != 0
-                )
-                modules[is_heap] = ANONYMOUS_MODULE
+                is_writable = records["flags"][rows] & PROT_WRITE != 0
+                modules[is_writable & np.isin(modules, list(self.modules.not_elf))] = ANONYMOUS_MODULE
             records["module"][rows] = modules
             records["base"][rows] = (records["address"][rows] - distances) * (modules != ANONYMOUS_MODULE)
         return records
