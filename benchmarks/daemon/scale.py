@@ -91,7 +91,7 @@ def main() -> None:
         each, wanted = seconds / sizes, config.Sampling().rate * options.cpus
         footprint.trim_heap()
         resident = psutil.Process().memory_info().rss - real * session.ring_bytes
-        per_cpu = len(session._open) // real
+        per_cpu = (len(session._open) + len(daemon._cpus.clocks)) // real
         console.say(f"{sizes / options.turns:,.0f} events a turn, {each * 1e6:.2f} µs each")
         console.say(
             f"{options.cpus} busy CPUs: {each * wanted:.1%} of a core, {daemon.collector.lost} records lost, "

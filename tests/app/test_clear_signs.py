@@ -15,7 +15,7 @@ CALLBACK = "import ctypes; ctypes.CFUNCTYPE(None)(lambda: None)()"
 
 ERLANG = ("erl", "-noshell", "-eval", "halt().")
 # Its arguments: the memfd's name, and "shared" or "private" to map it; or else it runs its own copy there.
-FROM_MEMFD = r"""
+NAMED_MEMFD = r"""
 #include <fcntl.h>
 #include <sys/sendfile.h>
 int main(int argc, char **argv) {
@@ -82,7 +82,7 @@ def test_a_program_whose_first_segment_is_code_gives_one_only_by_unlocking_it(tm
     ],
 )
 def test_a_memfds_name_alone_excuses_nothing(tmp_path, program, memfd, use, is_sign):
-    reasons = flagged(build(tmp_path, FROM_MEMFD, name=program), memfd, use)
+    reasons = flagged(build(tmp_path, NAMED_MEMFD, name=program), memfd, use)
     assert any(f"/memfd:{memfd}" in reason for reason in reasons) == bool(reasons) == is_sign
 
 
