@@ -25,7 +25,7 @@ $(VENV)/.base: pyproject.toml
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.base
-	$(BIN)/pip install --quiet --editable '.[dev,deep,cluster]' torch==2.13.0
+	$(BIN)/pip install --quiet --editable '.[dev,deep,cluster]'
 	touch $@
 
 clean:

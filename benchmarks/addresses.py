@@ -109,7 +109,7 @@ def main() -> None:
     styles = (".0f", ".1%", ".1%", ".2f", ".2f", ".3f")
     console.table(
         ["program", "samples", "of user mode", "of all", "first µs", "again µs", "bulk µs"],
-        [[name, *map(format, row, styles)] for name, row in rows.items()],
+        [[name, *map(format, row, styles, strict=True)] for name, row in rows.items()],
     )
     console.say(f"A sample in code never seen: {cold_cost():.0f} µs")
 

@@ -49,7 +49,7 @@ class Model:
             file.write(safetensors.numpy.save(arrays, metadata))
 
     @classmethod
-    def load(cls, path: Path) -> "Model":
+    def load(cls, path: Path) -> Model:
         with path.open("rb") as probe:
             if not probe.read(1):
                 raise InputError(f"{path}: the file is empty")

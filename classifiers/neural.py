@@ -8,14 +8,13 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hwmon.errors import HostError, InputError, UsageError
 
-Batch = TypeVar("Batch")
 Progress = Callable[[float], None]  # takes the share of the whole job that was just done
 
 
@@ -74,7 +73,7 @@ def shuffled_batches(count: int, size: int, random: np.random.Generator) -> list
     return np.array_split(random.permutation(count), math.ceil(count / size))
 
 
-def train(
+def train[Batch](
     network: Any,
     batches: Callable[[], Iterable[Batch]],
     loss: Callable[[Batch], Any],

@@ -31,5 +31,5 @@ class Opinion:
     nats: float = 0.0  # its evidence against the process
     part: float = 0.0  # what that came to in level two, in thresholds
 
-    def about(self, file: str) -> "Opinion":
+    def about(self, file: str) -> Opinion:
         return replace(self, file=file)

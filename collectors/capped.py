@@ -16,13 +16,11 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection, Pipe
 from multiprocessing.reduction import recv_handle, send_handle
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakValueDictionary
 
 from hwmon.collectors.elf import open_regular
 from hwmon.errors import HostError, HwmonError, InputError
-
-Result = TypeVar("Result")
 
 # A child that waits, on a dead network mount say, uses no CPU time. A busy host must not trip this cap.
 _WALL_SECONDS_PER_CPU_SECOND = 12
@@ -38,7 +36,9 @@ class Caps:
     task: str = "parsing it"  # for messages
 
 
-def parse_capped(function: Callable[..., Result], path: Path, *arguments: Any, caps: Caps = Caps()) -> Result:
+def parse_capped[Result](
+    function: Callable[..., Result], path: Path, *arguments: Any, caps: Caps = Caps()
+) -> Result:
     """Return `function(file, *arguments)`, where `file` is the regular file at `path`, open in binary mode.
 
     The function must be importable by name. Whatever it raises, and a breach of the caps, arrives as an
@@ -57,7 +57,7 @@ def parse_capped(function: Callable[..., Result], path: Path, *arguments: Any, c
     return result
 
 
-def run_capped(function: Callable[..., Result], *arguments: Any, caps: Caps) -> Result:
+def run_capped[Result](function: Callable[..., Result], *arguments: Any, caps: Caps) -> Result:
     """The same, for a function that opens its own files."""
     result, cause = _call(None, function, arguments, caps)
     if cause:
@@ -117,7 +117,7 @@ class _Child:
         try:
             self.pipe.send((function, arguments, caps, descriptor is not None))
             started = self.pipe.poll(_START_SECONDS) and self.pipe.recv()
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             started = False
         if not started:  # which is no fault of the file's
             raise HostError(f"could not start a Python process that imports {function.__module__}")
@@ -127,7 +127,7 @@ class _Child:
                 send_handle(self.pipe, descriptor, self.process.pid)
             if self.pipe.poll(wall_seconds):
                 return self.pipe.recv()
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             status = self.process.wait()
             if status == -signal.SIGPROF:
                 return None, f"{caps.task} takes more than the cap of {caps.cpu_seconds:g} s of CPU time"

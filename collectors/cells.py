@@ -58,7 +58,7 @@ def number(word: str, decimal_comma: bool = False) -> float | None:
             word = word.replace(",", "")
     try:
         return float(int(word, 16) if word[:2] in ("0x", "0X") else word)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         lower = word.lower()
         return math.nan if lower in MISSING else {"true": 1.0, "false": 0.0}.get(lower)
 
@@ -91,7 +91,7 @@ def label_meanings(words: Sequence[str], column: str) -> list[bool | None]:
             return bool(value) != (column in INVERTED_NAMES)
         return True if names_classes and value is None and _may_name_malware(word, key) else None
 
-    return list(map(meaning, words, keys))
+    return list(map(meaning, words, keys, strict=True))
 
 
 def _may_name_malware(word: str, key: str) -> bool:

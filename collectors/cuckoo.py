@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -27,20 +27,17 @@ class _Full(_Name, gc=False):
     arguments: dict[str, Any] | list[dict[str, Any]] = {}
 
 
-Entry = TypeVar("Entry", bound=_Name)
-
-
-class _Process(msgspec.Struct, Generic[Entry]):
+class _Process[Entry: _Name](msgspec.Struct):
     calls: list[Entry] = []
     pid: int | None = None
     process_id: int | None = None
 
 
-class _Behavior(msgspec.Struct, Generic[Entry]):
+class _Behavior[Entry: _Name](msgspec.Struct):
     processes: list[_Process[Entry]] = []
 
 
-class _Report(msgspec.Struct, Generic[Entry]):
+class _Report[Entry: _Name](msgspec.Struct):
     behavior: _Behavior[Entry] | None = None
     info: Any = None
 

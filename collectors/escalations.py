@@ -33,7 +33,7 @@ class _Span:
 
 
 class Escalations:
-    def __init__(self, collector: "LiveCollector") -> None:
+    def __init__(self, collector: LiveCollector) -> None:
         self._collector = collector
         self.active: dict[int, _Span] = {}  # by image
         self._spans: list[_Span] = []  # with those whose records may still come
@@ -55,7 +55,7 @@ class Escalations:
                 return False
             since = time.monotonic_ns()
             opened = session.open(wanted, Scope(threads, one_process=True))
-        except (OSError, HostError):
+        except OSError, HostError:
             return False
         if not (opened and procfs.is_same_process(own.pid, own.time)):
             session.shut(opened)

@@ -149,6 +149,6 @@ def _encode(name: str, header: list[str], rows: Iterable[tuple[int, list[str]]])
     if len(codes) < width * len(lines):
         padded = np.zeros((len(lines), width), np.int32)
         padded[np.arange(width) < np.array(lengths)[:, None]] = codes
-        codes = padded
+        codes = padded.ravel()
     names = [cell.strip() for cell in header]
     return Grid(name, names, codes.reshape(-1, width), list(stripped), np.array(lengths), np.array(lines))

@@ -184,7 +184,7 @@ class LiveCollector:
         self.session.close()
         self.target.close()
 
-    def __enter__(self) -> "LiveCollector":
+    def __enter__(self) -> LiveCollector:
         return self
 
     def __exit__(self, *_: object) -> None:

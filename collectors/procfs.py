@@ -33,7 +33,7 @@ def is_same_process(pid: int, since: int) -> bool:
     """Whether `pid` still names the process that held it at `since`, in CLOCK_MONOTONIC nanoseconds."""
     try:
         ticks = int(stat_fields(pid)[19])
-    except (OSError, IndexError):
+    except OSError, IndexError:
         return False
     asleep = -time.monotonic_ns() + time.clock_gettime_ns(time.CLOCK_BOOTTIME)
     return since > 0 and ticks * 10**9 // _TICKS <= since + asleep

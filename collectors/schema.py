@@ -154,7 +154,7 @@ class Catalog(msgspec.Struct, omit_defaults=True):
     coverage: list[Coverage] = []
 
     @classmethod
-    def new(cls) -> "Catalog":
+    def new(cls) -> Catalog:
         functions = [Function(index, 0, module.path) for index, module in enumerate(_FIRST_MODULES)]
         return cls(list(_FIRST_MODULES), functions, {NO_IMAGE: Image(0, NO_MODULE)})
 
@@ -185,10 +185,10 @@ class Events(NamedTuple):
     def size(self) -> int:
         return len(self.time)
 
-    def select(self, rows: slice | NDArray) -> "Events":
+    def select(self, rows: slice | NDArray) -> Events:
         return Events._make(column[rows] for column in self)
 
-    def frozen(self) -> "Events":
+    def frozen(self) -> Events:
         """Read-only contiguous columns, as trace files give them, so that a kernel compiles once."""
         columns = [np.ascontiguousarray(column).view() for column in self]
         for column in columns:
@@ -196,9 +196,7 @@ class Events(NamedTuple):
         return Events._make(columns)
 
 
-COLUMN_TYPES = {
-    name: np.dtype(get_args(get_args(column)[-1])[0]) for name, column in Events.__annotations__.items()
-}
+COLUMN_TYPES = {name: np.dtype(*get_args(column)) for name, column in Events.__annotations__.items()}
 
 
 def new_events(size: int, **columns: ArrayLike) -> Events:

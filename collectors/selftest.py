@@ -71,7 +71,7 @@ def check_addresses(source: str) -> str:
     only_loads = Access.READ in directions and Access.WRITE not in directions
     found = Tally(0, 0, 0, 0)
     for _ in range(_MOST_RUNS):
-        found = Tally(*map(operator.add, found, _sample_once(source)))
+        found = Tally(*map(operator.add, found, _sample_once(source), strict=True))
         if found.wrong or not found.is_too_few(not only_loads):
             break
     return judge(found, not only_loads, source != "timer")

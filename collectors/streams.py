@@ -10,12 +10,10 @@ from contextlib import ExitStack
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import IO, Any, BinaryIO, NamedTuple, TypeVar
+from typing import IO, Any, BinaryIO, NamedTuple
 
 from hwmon.collectors.inputs import is_junk
 from hwmon.errors import InputError
-
-Item = TypeVar("Item")
 
 HEAD_BYTES = 1 << 16
 MAX_LAYERS = 2  # a .gz in a .zip
@@ -60,7 +58,7 @@ def without(compression: str, stream: BinaryIO, name: str) -> BinaryIO:
     return as_stream(_unpack(compression, stream, name))
 
 
-def ahead(items: Iterator[Item]) -> Iterator[Item]:
+def ahead[Item](items: Iterator[Item]) -> Iterator[Item]:
     """Make the next items in a second thread while this one is used. None ends them."""
     from concurrent.futures import ThreadPoolExecutor
 

@@ -1,7 +1,6 @@
 """What a live recording watches: a command, a process, a cgroup or the whole host."""
 
 import os
-import select
 import subprocess
 import threading
 from collections.abc import Callable, Sequence
@@ -9,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from hwmon.collectors import procfs
+from hwmon.collectors import linux, procfs
 from hwmon.collectors.perf import access
 from hwmon.collectors.perf.session import Scope
 from hwmon.errors import HostError, UsageError
@@ -27,7 +26,7 @@ class Target:
         open_events(Scope())
 
     def has_ended(self) -> bool:
-        return self.pidfd is not None and bool(select.select([self.pidfd], [], [], 0)[0])
+        return self.pidfd is not None and linux.has_ended(self.pidfd)
 
     def close(self) -> None:
         if self.pidfd is not None:
@@ -66,8 +65,8 @@ class Process(Target):
     def __init__(self, pid: int) -> None:
         self.name, self.pid = f"process {pid}", pid
         try:
-            self.pidfd = os.pidfd_open(pid)
-        except (OSError, OverflowError) as error:
+            self.pidfd = linux.pidfd_open(pid)
+        except OSError as error:
             raise UsageError(f"there is no process {pid}") from error
 
     def attach(self, open_events: Callable[[Scope], None]) -> None:
@@ -95,7 +94,7 @@ class Command(Target):
         except OSError as error:
             missing = isinstance(error, FileNotFoundError)
             raise HostError(f"{self.name}: {'command not found' if missing else error.strerror}") from error
-        self.pidfd = os.pidfd_open(self.process.pid)
+        self.pidfd = linux.pidfd_open(self.process.pid)
 
     def close(self) -> None:
         super().close()

@@ -67,7 +67,7 @@ class TraceWriter:
             self._append(new_events(0), {_END_KEY: msgspec.json.encode(notes or [])})
             self._stream.close()
 
-    def __enter__(self) -> "TraceWriter":
+    def __enter__(self) -> TraceWriter:
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, where: TracebackType | None) -> None:

@@ -47,10 +47,15 @@ def build_app() -> typer.Typer:
     return app
 
 
+def _skip_last_collection() -> None:
+    if "triton" not in sys.modules:  # PyTorch may load it, and it lists all that it finds uncollected
+        gc.freeze()
+
+
 def main() -> None:
     # Imports make many objects and no garbage. Searching them, also at exit, took a fifth of a short run.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     try:
         build_app()(prog_name="hwmon")
     except (HwmonError, OSError) as error:

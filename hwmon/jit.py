@@ -14,7 +14,7 @@ import tempfile
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from numba.core import event
@@ -22,35 +22,33 @@ from numba.core.caching import FunctionCache
 from numba.core.runtime import rtsys
 from numba.extending import register_jitable
 
-Function = TypeVar("Function", bound=Callable)
-
 THREADS: int = numba.config.NUMBA_NUM_THREADS  # the cores, or a worker's share of them
 
 _PACKAGE_PARENT = Path(__file__).parent.parent
 _IMPORT = re.compile(rb"^from (hwmon[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable](function: Function) -> Function:
     """Compile on first use. NUMBA_BOUNDSCHECK=1 turns on bounds checks, with a cache of its own."""
     return _compile(function)
 
 
-def lean(function: Function) -> Function:
+def lean[Function: Callable](function: Function) -> Function:
     """A kernel that makes and returns no array. It skips all reference counting, and inlines its helpers."""
     return _compile(function, _nrt=False, forceinline=True)
 
 
-def helper(function: Function) -> Function:
+def helper[Function: Callable](function: Function) -> Function:
     """A function that only kernels call. It compiles sooner, as Python needs no way into it."""
     return cast(Function, register_jitable(error_model="numpy", no_cfunc_wrapper=True)(function))
 
 
-def inlined(function: Function) -> Function:
+def inlined[Function: Callable](function: Function) -> Function:
     """A small helper of kernels. Inlining spares the reference counting of its array arguments."""
     return _compile(function, inline="always")
 
 
-def _compile(function: Function, **options: object) -> Function:
+def _compile[Function: Callable](function: Function, **options: object) -> Function:
     compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
     if root := cache_root():
         before, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(root / source_hash(function.__module__))

@@ -10,12 +10,10 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from hwmon.errors import HostError, HwmonError, InputError
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 Task = Callable[[Any], Any]  # takes the shared data
 
 AHEAD = 4  # results per worker that may wait for an earlier one; this bounds memory
@@ -46,7 +44,7 @@ def cores() -> int:
     return len(os.sched_getaffinity(0))
 
 
-def ordered_map(
+def ordered_map[Item, Result](
     function: Callable[[Any, Item], Result],
     items: Iterable[Item],
     shared: Any = None,
@@ -54,7 +52,7 @@ def ordered_map(
     jobs: int | None = None,
     cluster: str | None = None,
     solo: bool = False,
-) -> Generator[Result | Failed, None, None]:
+) -> Generator[Result | Failed]:
     """Yield `function(shared, item)` for each item, in order, taking items only as they are needed.
 
     `shared` travels once to each worker. `jobs` defaults to the number of cores. With one job or one item,
@@ -85,7 +83,9 @@ def ordered_map(
         yield from _in_order(pool, tasks)
 
 
-def attempt(function: Callable[[Any, Item], Result], shared: Any, item: Item) -> Result | Failed:
+def attempt[Item, Result](
+    function: Callable[[Any, Item], Result], shared: Any, item: Item
+) -> Result | Failed:
     try:
         return function(shared, item)
     except Exception as error:
@@ -108,7 +108,7 @@ class _Pending:
     result: Any = None
 
 
-def _in_order(pool: Pool, tasks: Iterable[Task]) -> Generator[Any, None, None]:
+def _in_order(pool: Pool, tasks: Iterable[Task]) -> Generator[Any]:
     waiting = map(_Pending, tasks)
     queue: deque[_Pending] = deque()
     running: dict[Future, _Pending] = {}

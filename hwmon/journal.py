@@ -62,7 +62,7 @@ class Journal:
         for line in lines:
             try:
                 fold = msgspec.json.decode(line, type=Fold)
-            except (msgspec.DecodeError, ValueError, RecursionError):
+            except msgspec.DecodeError, ValueError, RecursionError:
                 continue  # cut off by a crash, so this fold runs again
             self.folds[fold.trial, fold.fold] = fold
 

@@ -40,7 +40,7 @@ def read_space(source: str | os.PathLike[str] | Mapping[str, Any]) -> Space:
         values = given if isinstance(given, list | tuple | range) else [given]
         try:
             space[name] = [json.loads(text) for text in dict.fromkeys(map(spelled, values))]
-        except (TypeError, ValueError, RecursionError):
+        except TypeError, ValueError, RecursionError:
             raise InputError(f"{where}: '{name}' takes text, finite numbers, booleans or lists") from None
         if not values:
             raise InputError(f"{where}: '{name}' has no values", fix)

@@ -39,7 +39,7 @@ class Vocabulary:
         self._places = {token: place for place, token in enumerate(tokens)}
 
     @classmethod
-    def of(cls, graphs: Iterable[Graph | None]) -> "Vocabulary":
+    def of(cls, graphs: Iterable[Graph | None]) -> Vocabulary:
         counts = Counter(token for graph in graphs if graph for token in graph.tokens)
         return cls(sorted(token for token, _ in counts.most_common(MOST_TOKENS)))
 

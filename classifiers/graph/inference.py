@@ -27,7 +27,7 @@ def answer(weights: Weights, program: Encoded) -> Answer:
     hidden = np.maximum(weights["fusion.weight"] @ pooled(code, run).ravel() + weights["fusion.bias"], 0)
     (output,), (bias,), usual = weights["output.weight"], weights["output.bias"], weights["usual"]
     slopes = (output * (hidden > 0) @ weights["fusion.weight"]).reshape(usual.shape)
-    return Answer(float(output @ hidden + bias), *map(_parts, (code, run), slopes, usual))
+    return Answer(float(output @ hidden + bias), *map(_parts, (code, run), slopes, usual, strict=True))
 
 
 def node_states(weights: Weights, program: Encoded) -> tuple[NDArray, NDArray]:

@@ -1,5 +1,6 @@
 """Trains the network, and calibrates it for each combination of sides."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
 from typing import Any, NamedTuple
@@ -52,9 +53,11 @@ def train(
 ) -> Trained:
     torch = neural.require_torch()
     if not find_spec("torch_geometric"):
-        fix = "Install hwmon's extra `deep` again, or run: pip install torch-geometric"
+        fix = "Install hwmon's extra `deep` under Python 3.14, as the library does not run on 3.15 yet."
         raise HostError("training this network needs PyTorch Geometric, which is not installed", fix)
-    from hwmon.classifiers.graph.network import Network
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "`torch.jit.script`")  # it scripts classes that we do not use
+        from hwmon.classifiers.graph.network import Network
 
     device, (learned, held) = neural.choose_device(settings.device), split
     encoded = [encode(program, *vocabularies) for program in programs]

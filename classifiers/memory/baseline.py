@@ -43,10 +43,10 @@ class Calibration(msgspec.Struct, frozen=True):
             if len(values) not in (0, CHANNELS) or not all(0 <= value < 1e9 for value in values):
                 raise ValueError("calibration out of range")
 
-    def __or__(self, other: "Calibration") -> "Calibration":
+    def __or__(self, other: Calibration) -> Calibration:
         """The more lenient of the two."""
         pairs = ((self.highs, other.highs), (self.offsets, other.offsets))
-        return Calibration(*(tuple(map(max, a, b)) if a and b else a or b for a, b in pairs))
+        return Calibration(*(tuple(map(max, a, b, strict=True)) if a and b else a or b for a, b in pairs))
 
 
 class About(msgspec.Struct, frozen=True):
@@ -96,7 +96,7 @@ class Baseline:
         at = np.searchsorted(self.rows["key"], key)
         return self.rows[at] if at < len(self.rows) and self.rows["key"][at] == key else None
 
-    def with_about(self, **changes: object) -> "Baseline":
+    def with_about(self, **changes: object) -> Baseline:
         return Baseline(msgspec.structs.replace(self.about, **changes), self.rows)
 
 

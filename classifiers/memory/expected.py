@@ -75,7 +75,7 @@ class Expected(NamedTuple):
     runs: int
 
     @staticmethod
-    def of(baseline: Baseline) -> "Expected":
+    def of(baseline: Baseline) -> Expected:
         if baseline in _EXPECTED:
             return _EXPECTED[baseline]
         coverage, rows = baseline.about.coverage, baseline.rows
@@ -96,7 +96,7 @@ class Expected(NamedTuple):
         return expected
 
 
-_EXPECTED: "WeakKeyDictionary[Baseline, Expected]" = WeakKeyDictionary()
+_EXPECTED: WeakKeyDictionary[Baseline, Expected] = WeakKeyDictionary()
 
 
 def _module_rooms(baseline: Baseline) -> tuple[NDArray[np.int64], NDArray[np.float64], bool]:

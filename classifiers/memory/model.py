@@ -52,7 +52,7 @@ class MemoryModel:
     resume: Resume | None = None  # in the model of an alert's bundle
 
     @classmethod
-    def of(cls, model: Model) -> "MemoryModel":
+    def of(cls, model: Model) -> MemoryModel:
         baselines = {training.program_of(baseline): baseline for baseline in from_model(model)}
         try:
             settings = msgspec.convert(model.meta.get("settings", {}), Settings)

@@ -36,7 +36,11 @@ def bin_label(facet: int, value: int, module: str) -> str:
         return f"touch {module}+{value << 12:#x}"
     if facet == Facet.DISTANCE:
         sizes = [_size(limit) for limit in DISTANCES]
-        spans = [f"under {sizes[0]}", *map("{} to {}".format, sizes, sizes[1:]), f"over {sizes[-1]}"]
+        spans = [
+            f"under {sizes[0]}",
+            *map("{} to {}".format, sizes, sizes[1:], strict=False),
+            f"over {sizes[-1]}",
+        ]
         return f"lie {spans[value]} from the one before"
     if facet == Facet.SPREAD:
         return (

@@ -44,7 +44,7 @@ class Learned:
             raise InputError(f"{name}: its classifier is damaged")
 
     @classmethod
-    def fit(cls, algorithm: str, features: NDArray, labels: NDArray, seed: int, **settings: int) -> "Learned":
+    def fit(cls, algorithm: str, features: NDArray, labels: NDArray, seed: int, **settings: int) -> Learned:
         from hwmon.classifiers import classical
 
         arrays = classical.fit(algorithm, features, labels, seed, balance=True, **settings)

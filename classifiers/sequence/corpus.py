@@ -90,7 +90,7 @@ class Corpus:
     firsts: NDArray[np.int64]  # where each example's members start, then the end
 
     @classmethod
-    def of(cls, bags: Sequence[Bag]) -> "Corpus":
+    def of(cls, bags: Sequence[Bag]) -> Corpus:
         """No bag may be empty."""
         numbers: dict[bytes, int] = {}
         members = [numbers.setdefault(window, len(numbers)) for bag in bags for window in bag]

@@ -80,7 +80,7 @@ def fit_forest(lesson: Lesson, settings: Settings) -> dict[str, NDArray]:
         parts[longer[1:]] = np.maximum(best[:-1], best[1:])
     useful = np.flatnonzero((grams > MASK) & (telling > 2 * parts) & (telling > np.log(len(grams))))
     chosen[useful[np.argsort(-telling[useful], kind="stable")[:FEATURES]]] = True
-    features = corpus.presence(_find(grams[chosen], keys), chosen.sum())
+    features = corpus.presence(_find(grams[chosen], keys), int(chosen.sum()))
     forest = classical.fit("extra-trees", features, malicious, settings.seed, lesson.weights, trees=TREES)
     return forest | {"grams": grams[chosen], "order": np.array([settings.order])}
 

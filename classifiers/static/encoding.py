@@ -30,7 +30,7 @@ class Columns:
     def __len__(self) -> int:
         return len(self.numbers)
 
-    def __getitem__(self, rows: slice) -> "Columns":
+    def __getitem__(self, rows: slice) -> Columns:
         return Columns(self.keys, self.names, self.numbers[rows], [words[rows] for words in self.text])
 
 
@@ -82,7 +82,7 @@ class Encoder:
             raise ValueError("the scales do not fit the columns")
 
     @classmethod
-    def fit(cls, columns: Columns, malicious: NDArray, settings: Settings) -> "Encoder":
+    def fit(cls, columns: Columns, malicious: NDArray, settings: Settings) -> Encoder:
         """Each column of `columns` must hold a value somewhere."""
         numeric = columns.keys[: columns.numbers.shape[1]]
         recipe = Recipe(

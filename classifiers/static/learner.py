@@ -153,7 +153,13 @@ class Learned:
         for _ in range(REASONS):
             best = parts.argmax(axis=1)
             columns.append(
-                map(reason, best.tolist(), values[rows, best].tolist(), (parts[rows, best] > 0).tolist())
+                map(
+                    reason,
+                    best.tolist(),
+                    values[rows, best].tolist(),
+                    (parts[rows, best] > 0).tolist(),
+                    strict=True,
+                )
             )
             parts[rows, best] = 0
         return [list(filter(None, reasons)) for reasons in zip(*columns, strict=True)]

@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from hwmon.collectors import linux
 from hwmon.collectors.elf import layout
 from hwmon.collectors.elf.file import MAX_ADDRESS, MAX_NAME_BYTES, ElfFile, open_regular
 from hwmon.collectors.elf.golang import read_go_functions
@@ -33,9 +34,7 @@ class Binary(ElfFile):
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
-        with os.fdopen(os.memfd_create("elf"), "wb") as file:
-            file.write(data)
-            file.flush()
+        with linux.sealed_file(data) as file:
             return cls(os.dup(file.fileno()))
 
     @cached_property
@@ -132,7 +131,7 @@ class Binary(ElfFile):
     def _debug_symbols(self) -> tuple[ElfFile, Names] | None:
         try:
             file = ElfFile(open_regular(DEBUG_FOLDER / self.build_id[:2] / f"{self.build_id[2:]}.debug"))
-        except (OSError, InputError):
+        except OSError, InputError:
             return None
         return file, read_symbols(file, file.sections())[0]
 

@@ -54,7 +54,7 @@ class Graph:
             return np.zeros(len(self.owners), bool)
         return self.values[:, [self.tokens.index(token)]].toarray()[:, 0] > 0
 
-    def with_calls(self, calls: Collection[str]) -> "Graph":
+    def with_calls(self, calls: Collection[str]) -> Graph:
         """A dynamic graph without the nodes of any other call."""
         kept = ~self.having("call") | [name.removesuffix("()") in calls for name in self.names]
         whole = kept[self.edges].all(axis=0)

@@ -1,11 +1,9 @@
 """Constants and structures of include/uapi/linux/perf_event.h, and the call that takes them."""
 
 import ctypes
-import os
-import platform
 from enum import IntEnum
 
-from hwmon.collectors import syscalls
+from hwmon.collectors.linux import system_call
 
 TYPE_HARDWARE, TYPE_SOFTWARE, TYPE_TRACEPOINT, TYPE_CACHE, TYPE_RAW, TYPE_BREAKPOINT = range(6)
 SW_CPU_CLOCK, SW_TASK_CLOCK, SW_PAGE_FAULTS, SW_DUMMY = 0, 1, 2, 9
@@ -119,18 +117,6 @@ class Attr(ctypes.Structure):
         ("aux_watermark", ctypes.c_uint32),
         ("sample_max_stack", ctypes.c_uint32),
     )
-
-
-_libc = ctypes.CDLL(None, use_errno=True)
-
-
-def system_call(name: str, *arguments: object) -> int:
-    """Make a syscall that libc may not wrap."""
-    number = syscalls.numbers(syscalls.ABI_OF_MACHINE[platform.machine()])[name]
-    words = (ctypes.c_long(value) if isinstance(value, int) else value for value in arguments)
-    if (result := _libc.syscall(ctypes.c_long(number), *words)) < 0:
-        raise OSError(code := ctypes.get_errno(), os.strerror(code))
-    return result
 
 
 def perf_event_open(attr: Attr, pid: int, cpu: int, group: int = -1, flags: int = 0) -> int:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from hwmon.collectors.perf import abi
+from hwmon.collectors import linux
 from hwmon.errors import HostError
 
 CAP_SYS_ADMIN, CAP_PERFMON = 1 << 21, 1 << 38
@@ -46,7 +46,7 @@ def standing() -> Standing:
     is_filtered = False
     if int(status.get(b"Seccomp", 0)):
         try:
-            abi.system_call("perf_event_open", None, 0, -1, -1, 0)
+            linux.system_call("perf_event_open", None, 0, -1, -1, 0)
         except OSError as error:  # the kernel itself answers a null attr with one of these two
             is_filtered = error.errno not in (errno.EFAULT, errno.EACCES)
     return Standing(setting("perf_event_paranoid"), int(status[b"CapEff"], 16) * counts, is_filtered)

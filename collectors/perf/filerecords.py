@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterator
+from compression import zstd
 from typing import Any
 
 import numpy as np
@@ -65,7 +66,7 @@ class FileRecords:
     def __init__(self, cursor: Cursor, facts: Facts) -> None:
         self.cursor, self._facts = cursor, facts
         self.is_cut = False
-        self._decompressor: Any = None
+        self._frame: zstd.ZstdDecompressor | None = None
         self._unpacked = b""  # the start of a record whose rest is in the next compressed piece
         self._release_at, self._released = BATCH_RECORDS, 0
 
@@ -157,17 +158,17 @@ class FileRecords:
 
     def _decompress(self, kind: int, size: int) -> Iterator[None]:
         """The pieces form one zstd stream, which is cut with no regard for the records in it."""
-        import pyzstd
-
         piece = self.cursor.need(size)[8:size].tobytes()
         if kind == RecordType.COMPRESSED2:
             piece = piece[8 : 8 + struct.unpack_from("<Q", piece)[0]]
-        self._decompressor = self._decompressor or pyzstd.EndlessZstdDecompressor()
-        while piece or not self._decompressor.needs_input:
+        while piece or (self._frame and not self._frame.needs_input):
+            frame = self._frame = self._frame or zstd.ZstdDecompressor()
             try:
-                unpacked, piece = self._decompressor.decompress(piece, READ_BYTES), b""
-            except pyzstd.ZstdError as error:
+                unpacked, piece = frame.decompress(piece, READ_BYTES), b""
+            except zstd.ZstdError as error:
                 raise MalformedRecord(f"compressed data: {error}") from error
+            if frame.eof:
+                self._frame, piece = None, frame.unused_data
             data = np.frombuffer(bytearray(self._unpacked) + unpacked, np.uint8)
             while len(data := data[self._parser.take(data) :]) >= 8:
                 if (passed := _checked_header(data[:8].tobytes())[1]) > len(data):

@@ -38,7 +38,7 @@ class Parsed:
     def __init__(self, records: NDArray, data: Bytes, layouts: NDArray) -> None:
         self.records, self._data, self._layouts = records, data, layouts
 
-    def split(self, size: int) -> list["Parsed"]:
+    def split(self, size: int) -> list[Parsed]:
         starts = range(0, len(self.records), size)
         return [Parsed(self.records[start : start + size], self._data, self._layouts) for start in starts]
 

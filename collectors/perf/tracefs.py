@@ -4,7 +4,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from hwmon.collectors.perf.abi import system_call
+from hwmon.collectors.linux import system_call
 
 _USUAL_PLACES = ("/sys/kernel/tracing", "/sys/kernel/debug/tracing")
 _CLOSE_ON_EXEC, _FSCONFIG_CMD_CREATE, _MOUNT_ATTR_RDONLY = 1, 6, 1

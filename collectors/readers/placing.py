@@ -21,7 +21,7 @@ class Program(NamedTuple):
     binary: Binary
 
     @classmethod
-    def open(cls, path: Path) -> "Program":
+    def open(cls, path: Path) -> Program:
         try:
             return cls(path.resolve(), Binary(open_regular(path)))
         except OSError as error:

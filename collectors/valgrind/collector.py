@@ -86,7 +86,7 @@ class ValgrindCollector:
             log.close()
         self.target.close()
 
-    def __enter__(self) -> "ValgrindCollector":
+    def __enter__(self) -> ValgrindCollector:
         return self
 
     def __exit__(self, *_: object) -> None:

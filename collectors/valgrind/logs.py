@@ -2,13 +2,14 @@
 
 import mmap
 import os
-import select
 import signal
 import tempfile
 import threading
 from collections import deque
 from contextlib import suppress
 from pathlib import Path
+
+from hwmon.collectors import linux
 
 _PIECE_BYTES = 1 << 20
 _LOOK_EVERY = 0.002  # seconds
@@ -24,7 +25,7 @@ class Log:
         self._pidfd = _open_process(pid, folder)
 
     def has_writer(self) -> bool:
-        return self._pidfd is not None and _is_running(self._pidfd)
+        return self._pidfd is not None and not linux.has_ended(self._pidfd)
 
     def read(self) -> bytes:
         piece = self._file.read(_PIECE_BYTES)
@@ -37,7 +38,7 @@ class Log:
     def terminate(self) -> None:
         if self._pidfd is not None:
             with suppress(ProcessLookupError):
-                signal.pidfd_send_signal(self._pidfd, signal.SIGTERM)
+                linux.pidfd_send_signal(self._pidfd, signal.SIGTERM)
 
     def close(self) -> None:
         self._file.close()
@@ -46,16 +47,10 @@ class Log:
             self._pidfd = None
 
 
-def _is_running(pidfd: int) -> bool:
-    poll = select.poll()
-    poll.register(pidfd, select.POLLIN)
-    return not poll.poll(0)
-
-
 def _open_process(pid: int, folder: Path) -> int | None:
     """None if it has ended. Its command line shows that the pid has not gone to another process."""
     try:
-        pidfd = os.pidfd_open(pid)
+        pidfd = linux.pidfd_open(pid)
     except OSError:
         return None
     with suppress(OSError):
@@ -89,7 +84,7 @@ class LogFolder:
     def may_get_log_of(self, pid: int) -> bool:
         if (pidfd := _open_process(pid, self.path)) is None:
             return False
-        running = _is_running(pidfd)
+        running = not linux.has_ended(pidfd)
         os.close(pidfd)
         return running
 

@@ -31,7 +31,7 @@ class Process:
         self._named: list[Mapped] = []  # all but anonymous memory, newest last
         self._loading, self._heap = b"", 0
 
-    def forked(self, pid: int) -> "Process":
+    def forked(self, pid: int) -> Process:
         child = copy.copy(self)
         child.pid, child._files, child._named = pid, dict(self._files), list(self._named)
         return child

@@ -38,7 +38,7 @@ _SINKS: dict[object, Any] = {
 @dataclass
 class _Event:
     fields: Record
-    judgement: "Judgement | None" = None
+    judgement: Judgement | None = None
     since: int = 0
     time: float = 0
 
@@ -48,7 +48,7 @@ class _Event:
         return new_record("verdict", {**verdict_fields(self.judgement), **more, **self.fields}, self.time)
 
 
-def _key(judgement: "Judgement", baseline: str) -> Hashable:
+def _key(judgement: Judgement, baseline: str) -> Hashable:
     """A worse verdict or another leading function is news. Another pid is not."""
     leading = [(function.module, function.offset) for function in judgement.functions[:1]]
     return judgement.exe, baseline, judgement.verdict, *leading
@@ -71,13 +71,13 @@ class Alerter:
         self._thread = threading.Thread(target=self._run, name="alerts", daemon=True)
         self._thread.start()
 
-    def is_repeat(self, judgement: "Judgement", baseline: str = "") -> bool:
+    def is_repeat(self, judgement: Judgement, baseline: str = "") -> bool:
         with self._changed:
             return bool(self._folds.find(_key(judgement, baseline), time.monotonic()))
 
     def alert(
         self,
-        judgement: "Judgement",
+        judgement: Judgement,
         *,
         since: int,
         model_id: str = "",

@@ -66,7 +66,7 @@ def _cgroup(pid: int) -> str:
     return text.partition("\n0::")[2].partition("\n")[0]
 
 
-def _parents(process: "psutil.Process", command_lines: bool) -> list[Record]:
+def _parents(process: psutil.Process, command_lines: bool) -> list[Record]:
     import psutil
 
     parents: list[Record] = []

@@ -1,10 +1,9 @@
 """Stops the process that was judged, and never a later one with its pid."""
 
 import os
-import select
 import signal
 
-from hwmon.collectors import procfs
+from hwmon.collectors import linux, procfs
 from hwmon.errors import HostError
 
 _KERNEL_THREAD = 0x200000  # PF_KTHREAD
@@ -17,25 +16,19 @@ def stop(pid: int, since: int, dry_run: bool) -> str:
     try:
         procfs.check_pid_namespace()
         # Open first, check second: the descriptor then names the checked process, or one that has ended.
-        pidfd = os.pidfd_open(pid)
+        pidfd = linux.pidfd_open(pid)
         try:
             if not procfs.is_same_process(pid, since):
                 return "gone"
             if int(procfs.stat_fields(pid)[6]) & _KERNEL_THREAD:
                 return "protected"
-            if _has_ended(pidfd):
+            if linux.has_ended(pidfd):
                 return "gone"
-            signal.pidfd_send_signal(pidfd, 0 if dry_run else signal.SIGKILL)
+            linux.pidfd_send_signal(pidfd, 0 if dry_run else signal.SIGKILL)
         finally:
             os.close(pidfd)
-    except (ProcessLookupError, FileNotFoundError):
+    except ProcessLookupError, FileNotFoundError:
         return "gone"
-    except (OSError, HostError):
+    except OSError, HostError:
         return "failed"
     return "would-kill" if dry_run else "killed"
-
-
-def _has_ended(pidfd: int) -> bool:
-    poll = select.poll()
-    poll.register(pidfd, select.POLLIN)
-    return bool(poll.poll(0))

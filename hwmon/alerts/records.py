@@ -30,7 +30,7 @@ def new_record(kind: str, fields: Mapping[str, Any], now: float) -> Record:
     return _portable({**own, "count": 1, **fields, **own})
 
 
-def verdict_fields(judgement: "Judgement") -> Record:
+def verdict_fields(judgement: Judgement) -> Record:
     fields = msgspec.to_builtins(judgement)
     for private in ("image", "alert_time", "why"):  # they mean nothing outside the daemon
         del fields[private]

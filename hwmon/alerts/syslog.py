@@ -1,7 +1,6 @@
 """Alerts for a syslog daemon, here or elsewhere, and for systemd's journal."""
 
 import errno
-import fcntl
 import os
 import socket
 import syslog
@@ -11,6 +10,7 @@ from urllib.parse import urlsplit
 from hwmon.alerts.delivery import Sink
 from hwmon.alerts.records import Record, headline, level
 from hwmon.alerts.settings import JournalSettings, SyslogSettings
+from hwmon.collectors import linux
 from hwmon.console import plain
 
 LONGEST_SYSLOG = 7800  # rsyslog cuts a message at 8 KiB, header included
@@ -112,9 +112,5 @@ class JournalSink(Sink):
                 if error.errno not in (errno.EMSGSIZE, errno.ENOBUFS):
                     raise
                 # The journal takes a large entry as a sealed memfd in an empty datagram.
-                with os.fdopen(os.memfd_create("alert", os.MFD_ALLOW_SEALING | os.MFD_CLOEXEC), "wb") as file:
-                    file.write(message)
-                    file.flush()
-                    seals = fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_WRITE | fcntl.F_SEAL_SEAL
-                    fcntl.fcntl(file, fcntl.F_ADD_SEALS, seals)
+                with linux.sealed_file(message) as file:
                     socket.send_fds(link, [b""], [file.fileno()])

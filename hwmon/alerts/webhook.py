@@ -34,7 +34,7 @@ class WebhookSink(Sink):
             raise InputError(f"{self.settings.ca_file}: cannot read certificates: {error}") from error
 
     @cached_property
-    def _trust(self) -> "ssl.SSLContext":
+    def _trust(self) -> ssl.SSLContext:
         import ssl
 
         return ssl.create_default_context(cafile=self.settings.ca_file or None)

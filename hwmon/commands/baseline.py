@@ -34,7 +34,7 @@ def _say(lines: list[str]) -> None:
         console.say(line)
 
 
-def _fields(summary: "Summary") -> dict[str, Any]:
+def _fields(summary: Summary) -> dict[str, Any]:
     import msgspec
 
     progress = msgspec.to_builtins(summary.progress)
@@ -47,7 +47,7 @@ def _fields(summary: "Summary") -> dict[str, Any]:
     }
 
 
-def _state(summary: "Summary") -> str:
+def _state(summary: Summary) -> str:
     progress = summary.progress
     return progress.state + ", drifting" * progress.drifting + ", changed library" * bool(progress.unvouched)
 

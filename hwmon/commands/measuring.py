@@ -39,7 +39,7 @@ _COLUMNS = {
 }
 
 
-def emit_evaluation(evaluation: "Evaluation") -> None:
+def emit_evaluation(evaluation: Evaluation) -> None:
     fields = {
         "detector": evaluation.detector,
         "method": evaluation.method,
@@ -57,7 +57,7 @@ def emit_evaluation(evaluation: "Evaluation") -> None:
         console.emit("family", family)
 
 
-def _figures(result: "Result") -> dict[str, Any]:
+def _figures(result: Result) -> dict[str, Any]:
     estimates = {name: getattr(result.metrics, name) for name in _COLUMNS}
     return {
         **{name: estimate and estimate.value for name, estimate in estimates.items()},
@@ -68,7 +68,7 @@ def _figures(result: "Result") -> dict[str, Any]:
     }
 
 
-def show_evaluation(evaluation: "Evaluation") -> None:
+def show_evaluation(evaluation: Evaluation) -> None:
     result, counts = evaluation.result, evaluation.result.metrics.confusion
     console.say(f"{evaluation.detector} detector: {evaluation.method}")
     console.say(f"Tested on {counts.benign:,} benign and {counts.malicious:,} malicious; 95% intervals.")
@@ -100,7 +100,7 @@ def show_evaluation(evaluation: "Evaluation") -> None:
         console.say(f"Left out as unreadable: {len(evaluation.unreadable):,}.")
 
 
-def _show_families(result: "Result") -> None:
+def _show_families(result: Result) -> None:
     headings = ["family", "label", "examples", "flagged", "share flagged", "abstained"]
     headings += ["median s to verdict"] * bool(result.time_to_verdict)
     rows = []

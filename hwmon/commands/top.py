@@ -61,7 +61,7 @@ def command(
         show(client, interval)
 
 
-def _open_replay(trace: Path, model: Path | None, binary: Path | None, speed: float) -> "Replay":
+def _open_replay(trace: Path, model: Path | None, binary: Path | None, speed: float) -> Replay:
     from hwmon import api
     from hwmon.reports.inputs import load_judges, unbundled
     from hwmon.top.replay import Replay
@@ -70,7 +70,7 @@ def _open_replay(trace: Path, model: Path | None, binary: Path | None, speed: fl
     return Replay(api.open_trace(trace, binary=binary), load_judges(model or own_model)[0], speed)
 
 
-def _print(overview: "Overview", json: bool) -> None:
+def _print(overview: Overview, json: bool) -> None:
     from msgspec.structs import asdict
 
     from hwmon.top import table

@@ -125,18 +125,18 @@ def _show_plan(trials: list[dict[str, Any]], json: bool) -> None:
     console.note(f"{len(trials):,} trials")
 
 
-def _emit_trial(trial: "Trial") -> None:
+def _emit_trial(trial: Trial) -> None:
     fields = {name: value for name, value in asdict(trial).items() if value is not None}
     print(console.json_line("trial", fields), flush=True)
 
 
-def _show_trial(trial: "Trial") -> None:
+def _show_trial(trial: Trial) -> None:
     score = "-" if trial.score is None else f"{trial.score:.4f}"
     error = f"  ({trial.error})" if trial.error else ""
     console.say(f"{trial.trial:>4}  {trial.status:<8}  {score:<6}  {_pairs(trial.params)}{error}")
 
 
-def _emit(tuning: "Tuning") -> None:
+def _emit(tuning: Tuning) -> None:
     for effect in tuning.effects:
         console.emit("effect", effect)
     best = {"trial": tuning.best.trial, "params": tuning.best.params, "score": tuning.best.score}
@@ -144,7 +144,7 @@ def _emit(tuning: "Tuning") -> None:
     measuring.emit_evaluation(tuning.evaluation)
 
 
-def _show(tuning: "Tuning") -> None:
+def _show(tuning: Tuning) -> None:
     console.say()
     rows = []
     for row in tuning.effects:

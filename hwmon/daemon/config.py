@@ -121,7 +121,7 @@ class Config(_Table, frozen=True):
     def alerts_file(self) -> Path:
         return Path(self.alerts.file) if self.alerts.file else self.state_dir / "alerts.jsonl"
 
-    def changed(self, table: str, **values: Any) -> "Config":
+    def changed(self, table: str, **values: Any) -> Config:
         return replace(self, **{table: replace(getattr(self, table), **values)})
 
 

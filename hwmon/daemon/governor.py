@@ -80,7 +80,7 @@ class Governor:
         if settings.rate != self._collector.rate:
             self._set_rate(settings.rate)
 
-    def successor(self, collector: LiveCollector) -> "Governor":
+    def successor(self, collector: LiveCollector) -> Governor:
         """For a new collector, of which nothing is shed yet."""
         new = Governor(collector, self.settings, self._notice)
         new.escalated, new.glanced = self.escalated, self.glanced

@@ -85,7 +85,7 @@ class Monitor:
         self.scorer.forget([number for number in self.tracking.excluded if number in self.scorer.watches])
         self.governor.forget(self.tracking.excluded)
 
-    def take_over(self, before: "Monitor") -> None:
+    def take_over(self, before: Monitor) -> None:
         running = before.tracking.running()
         known = {**before._tainted, **{each.image.pid: each.image.time for each in running if each.tainted}}
         self._tainted = {pid: since for pid, since in known.items() if procfs.is_same_process(pid, since)}

@@ -33,7 +33,7 @@ def owner_of(pid: int, since: int, root: str = "/") -> Owner | None:
     try:
         cgroups = procfs.read_small(f"/proc/{pid}/cgroup")
         uid = int(procfs.read_small(f"/proc/{pid}/status").partition(b"\nUid:")[2].split(maxsplit=1)[0])
-    except (OSError, IndexError):
+    except OSError, IndexError:
         return None
     return Owner(uid, *place_of(cgroups, root)) if procfs.is_same_process(pid, since) else None
 

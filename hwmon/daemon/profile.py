@@ -61,7 +61,7 @@ class Profile:
         self._saving: Future[bool] | None = None
 
     @classmethod
-    def load(cls, store: Store, identity: str, generation: int) -> "Profile":
+    def load(cls, store: Store, identity: str, generation: int) -> Profile:
         program, progress, _ = _read(store.file_of(identity, generation), identity)
         profile = cls(store, program, progress, generation)
         profile.is_saved, profile._baseline = True, None
@@ -73,7 +73,7 @@ class Profile:
         if self._baseline is None:
             try:
                 self._baseline = _read(self._store.file_of(self.id, self.generation), self.id)[2]
-            except (InputError, OSError):
+            except InputError, OSError:
                 self._baseline = self._empty()
                 self.relearn("its file was lost or damaged")
         return self._baseline
@@ -147,7 +147,7 @@ class Profile:
         self.baseline = self._empty()
         self.save()
 
-    def become(self, earlier: "Profile") -> None:
+    def become(self, earlier: Profile) -> None:
         self.progress, self.generation = earlier.progress, earlier.generation
         self._baseline, self._saving, self.is_saved = earlier.baseline, None, True
 

@@ -47,7 +47,7 @@ class Store:
         self._jobs = [job for job in self._jobs if not job.done()]
         return len(self._jobs)
 
-    def later(self, write: Callable[[], object]) -> "Future[bool]":
+    def later(self, write: Callable[[], object]) -> Future[bool]:
         """Write on the store's own thread, in order, so that a slow disk never holds up sampling."""
         job = self._writer.submit(self._attempt, write)
         self._jobs = [*(each for each in self._jobs if not each.done()), job]

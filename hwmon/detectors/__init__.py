@@ -16,7 +16,7 @@ NAMES = (
 )
 
 
-def detector_named(name: str) -> "Detector":
+def detector_named(name: str) -> Detector:
     if name not in NAMES:
         raise UsageError(f"there is no detector '{name}'", f"Choose from: {', '.join(NAMES)}.")
     return import_module(f"hwmon.detectors.{name}").DETECTOR

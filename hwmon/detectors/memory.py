@@ -28,7 +28,7 @@ class Held:
     trace: Trace
 
     @classmethod
-    def of(cls, trace: Trace) -> "Held":
+    def of(cls, trace: Trace) -> Held:
         return cls(Trace(trace.name, trace.header, trace.catalog, list(trace), trace.notes))
 
     def __call__(self) -> Trace:

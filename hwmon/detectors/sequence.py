@@ -36,7 +36,7 @@ class SequenceDetector:
 
     def score(self, model: Model, examples: Sequence[Example], explain: bool = True) -> list[Score]:
         lists = [example.data for example in examples]
-        return list(map(_allowing_for_gaps, lists, Scorer(model).score(lists, explain)))
+        return list(map(_allowing_for_gaps, lists, Scorer(model).score(lists, explain), strict=True))
 
 
 def _allowing_for_gaps(calls: CallList, judged: Judgement) -> Score:

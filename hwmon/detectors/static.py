@@ -187,7 +187,7 @@ def _score_alike(parts: list[learner.Learned], examples: Sequence[Example], expl
     lacking = [column for key, column in zip(keys, names, strict=True) if key not in layout.places]
     if lacking and layout.kind == "table":
         raise InputError(f"{name}: the table lacks columns that the model needs: {listing(lacking)}")
-    if lacking and all(map(is_extractable, names, keys)):
+    if lacking and all(map(is_extractable, names, keys, strict=True)):
         known = "ELF" if _is_elf(names) else "PE"
         reason = f"the model knows {known} files only: {layout.kind} files lack {listing(lacking, 3)}"
         return [Score(Verdict.UNPROFILED, 0.0, [reason]) for _ in examples]

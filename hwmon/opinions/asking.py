@@ -27,7 +27,7 @@ class Question:
     pid: int | None  # while it may be running here
 
 
-def ask(adviser: Adviser, question: Question) -> "Future[Opinion]":
+def ask(adviser: Adviser, question: Question) -> Future[Opinion]:
     future, turn = Future[Opinion](), _turns[adviser.id]
 
     def answer() -> None:

@@ -37,7 +37,7 @@ _WORKERS_LINGER = 60 * 10**9
 class _Case:
     since: int
     highest: NDArray = field(default_factory=lambda: np.zeros(CHANNELS))  # evidence, by channel
-    answers: "list[Future[Opinion]] | None" = None
+    answers: list[Future[Opinion]] | None = None
     weighed: int = 0  # how many of them
 
     @property

@@ -36,7 +36,7 @@ class Clock(NamedTuple):
     size: float  # in nanoseconds
 
     @classmethod
-    def of(cls, timeline: Timeline) -> "Clock":
+    def of(cls, timeline: Timeline) -> Clock:
         if not timeline.has_clock:
             return cls("events", 1)
         units = (("s", 1e9), ("ms", 1e6), ("µs", 1e3))

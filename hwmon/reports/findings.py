@@ -49,7 +49,7 @@ class Findings:
     verdicts: Counter[Verdict] = field(default_factory=Counter)
     recordings: list[Recording] = field(default_factory=list)
 
-    def add(self, other: "Findings") -> None:
+    def add(self, other: Findings) -> None:
         self.verdicts += other.verdicts
         self.recordings += other.recordings
         self.rank(other.listed)

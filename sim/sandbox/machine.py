@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from hwmon.collectors import linux
 from hwmon.errors import HostError
 from hwmon.sim.sandbox import guest
 from hwmon.sim.sandbox.tools import Tools
@@ -143,9 +144,7 @@ def started(hardware: Hardware, *, initramfs: bytes = b"", state: int | None = N
     with ExitStack() as ours, ExitStack() as theirs:
 
         def in_memory(data: bytes) -> str:
-            file = theirs.enter_context(os.fdopen(os.memfd_create("guest"), "wb"))
-            file.write(data)
-            file.flush()
+            file = theirs.enter_context(linux.sealed_file(data))
             passed.append(file.fileno())
             return f"/proc/self/fd/{file.fileno()}"
 

@@ -15,6 +15,7 @@ from typing import BinaryIO
 import msgspec
 
 from hwmon import jit
+from hwmon.collectors import linux
 from hwmon.collectors.attribution.modules import Mapped
 from hwmon.collectors.perf import datafile
 from hwmon.collectors.schema import NO_IMAGE, Catalog, Events, Kind, Trace
@@ -178,9 +179,7 @@ def _decode(stream: BinaryIO, sent: dict[Path, bytes], output: Path, outcome: Ou
             if (path := Path(os.fsdecode(mapped.path))) not in sent:
                 return None
             if path not in copies:
-                copies[path] = stack.enter_context(os.fdopen(os.memfd_create("sent"), "wb"))
-                copies[path].write(sent[path])
-                copies[path].flush()
+                copies[path] = stack.enter_context(linux.sealed_file(sent[path]))
             return os.dup(copies[path].fileno())
 
         trace = datafile.read(stream, "the guest's recording", find=find, source=outcome.source)

@@ -7,13 +7,10 @@ import subprocess
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
 from hwmon.errors import HostError
-
-Choice = TypeVar("Choice")
 
 TRAINING_SEEDS = 5
 _PILOT_SECONDS, _PILOT_ROUNDS = 0.06, 1000
@@ -43,7 +40,7 @@ class Job:
     def between(self, low: int, high: int) -> int:
         return int(self.random.integers(low, high, endpoint=True))
 
-    def option(self, *choices: Choice) -> Choice:
+    def option[Choice](self, *choices: Choice) -> Choice:
         """Options that select other code take turns, so that any five seeds in a row use them all."""
         assert len(choices) <= TRAINING_SEEDS
         return choices[self.seed % len(choices)]

@@ -56,7 +56,7 @@ class _Load:
         try:
             while not self._stopped.is_set() and sum(server.cpu_times()[:2]) < self._job.seconds:
                 self._send(self._batches[self._job.between(0, len(self._batches) - 1)])
-        except (ConnectionError, psutil.NoSuchProcess):
+        except ConnectionError, psutil.NoSuchProcess:
             pass  # someone else ended it, and its exit status tells them how
         except OSError as error:
             self._failure = str(error)

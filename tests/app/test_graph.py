@@ -59,7 +59,8 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("graph")
     for number in range(24):
         make(folder, number % 2, number // 2)
-    hwmon(*TRAIN, "-o", folder / "model", folder / "plain", "--malicious", folder / "odd")
+    said = hwmon(*TRAIN, "-o", folder / "model", folder / "plain", "--malicious", folder / "odd").stderr
+    assert all(line.startswith("hwmon: ") for line in said.splitlines()), said  # no library's warnings
     return folder
 
 

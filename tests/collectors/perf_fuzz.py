@@ -8,10 +8,10 @@ import random
 import shutil
 import struct
 import sys
+from compression import zstd
 from pathlib import Path
 
 import numpy as np
-import pyzstd
 
 from hwmon.collectors.perf import abi
 from hwmon.collectors.perf.abi import RecordType
@@ -79,7 +79,7 @@ def seeds():
         b"".join(build.spe_packets(base, 64, ticks=ticks, context=7) for ticks in range(1, 5))
     )
     yield build.piped(tracing, records, events=events)
-    yield build.piped(tracing, build.compressed(pyzstd.compress(records, -100), 200), events=events)
+    yield build.piped(tracing, build.compressed(zstd.compress(records, -100), 200), events=events)
     yield build.as_file(
         build.mapping(1, base, 0x9000, BINARY, 5) + build.sample(2, base, rest=registers), events[0]
     )

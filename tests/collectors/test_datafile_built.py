@@ -5,9 +5,9 @@ import struct
 import subprocess
 import sys
 import tracemalloc
+from compression import zstd
 
 import pytest
-import pyzstd
 
 from hwmon.collectors.attribution import tasks
 from hwmon.collectors.perf import abi, datafile, filerecords
@@ -177,7 +177,7 @@ RECORDS = b"".join(map(sample, range(1, 11)))
         piped(RECORDS)[:-3],
         piped(RECORDS)[:-37],
         build.as_file(RECORDS, attr())[:-40],
-        piped(build.compressed(pyzstd.compress(RECORDS[:-3]))),
+        piped(build.compressed(zstd.compress(RECORDS[:-3]))),
     ],
 )
 def test_a_cut_recording_gives_its_whole_records_and_says_so(data):
@@ -216,7 +216,7 @@ def test_damage_is_named(data, message):
 
 def test_a_compressed_bomb_takes_bounded_memory(monkeypatch):
     monkeypatch.setattr(filerecords, "MAX_HELD_BYTES", 4 << 20)
-    compressor, large = pyzstd.ZstdCompressor(1), sample(1, rest=[0] * 8000) * 100
+    compressor, large = zstd.ZstdCompressor(1), sample(1, rest=[0] * 8000) * 100
     bomb = piped(
         build.compressed(b"".join(compressor.compress(large) for _ in range(50)) + compressor.flush(), 60_000)
     )
@@ -245,3 +245,10 @@ def test_fuzzing_with_bounds_checks():
     assert done.returncode == 0, done.stderr[-3000:]
     read, refused = map(int, done.stdout.split())
     assert min(read, refused) > 100
+
+
+@pytest.mark.parametrize("step", [1, 7, 4000])
+def test_compressed_records_go_on_across_the_ends_of_frames(step):
+    frames = b"".join(map(zstd.compress, (RECORDS[:33], b"", RECORDS[33:])))
+    trace, events = samples_of(piped(build.compressed(frames, step)))
+    assert events.size == 10 and not any("cut short" in note for note in trace.notes)

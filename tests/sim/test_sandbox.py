@@ -13,6 +13,7 @@ import pytest
 
 import hwmon as api
 from hwmon import jit
+from hwmon.collectors import linux
 from hwmon.collectors.schema import Kind, Region
 from hwmon.errors import HostError, InputError
 from hwmon.sandboxing import sandbox
@@ -220,7 +221,7 @@ def test_qemu_is_confined_and_dies_with_hwmon(program, tmp_path):
     env = {**os.environ, "PYTHONPATH": str(ROOT)}
     with started(*HWMON, *command, env=env) as process:
         qemu = qemu_of(process)
-        handle = os.pidfd_open(qemu.pid)
+        handle = linux.pidfd_open(qemu.pid)
         while "Seccomp:\t2" not in (status := Path(f"/proc/{qemu.pid}/status").read_text()):
             assert not select.select([handle], [], [], 0.05)[0]
         assert "NoNewPrivs:\t1" in status and 0 not in (*qemu.uids(), *qemu.gids())

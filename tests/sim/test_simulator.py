@@ -23,7 +23,7 @@ def of_kind(events, *kinds):
 
 
 def same(first, second):
-    return all(map(np.array_equal, first, second))
+    return all(map(np.array_equal, first, second, strict=True))
 
 
 def test_seeds_fix_the_program_and_the_run():
