@@ -144,7 +144,7 @@ def estimator(algorithm: str, settings: Settings, seed: int = 0) -> Any:
         case "naive-bayes":
             return naive_bayes.GaussianNB()
         case "logistic-regression":
-            return linear_model.LogisticRegression(C=1 / settings.penalty, max_iter=1000)
+            return linear_model.LogisticRegression(alpha=settings.penalty, max_iter=1000)
     raise UsageError(f"there is no algorithm '{algorithm}'", f"Choose from: {', '.join(ALGORITHMS)}.")
 
 

@@ -121,7 +121,7 @@ def _platt(logits: NDArray, labels: NDArray) -> tuple[float, float]:
 
     count = np.bincount(labels.astype(int))[labels.astype(int)]
     target = np.where(labels, count + 1, 1) / (count + 2)
-    fitted = LogisticRegression(C=1e3).fit(
+    fitted = LogisticRegression(alpha=1e-3).fit(
         np.tile(logits, 2)[:, None],
         np.repeat([1, 0], len(logits)),
         np.concatenate([target / count, (1 - target) / count]),
