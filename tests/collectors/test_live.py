@@ -231,9 +231,8 @@ def test_shares_agree_with_perf_report(tmp_path):
     source = """WALK(half) WALK(third) WALK(sixth) int main() { char d[128] = {0};
         FOR(1) { half(d, 128); half(d, 128); half(d, 128); third(d, 128); third(d, 128); sixth(d, 128); } }"""
     perf = ["perf", "record", "-q", "-N", "-e", "cpu-clock", "-F", "1999", "-o", tmp_path / "perf.data"]
-    recorded = record(
-        tmp_path, *perf, build(tmp_path, source), rate=2003, syscalls=False
-    )  # one run, seen by both
+    program = build(tmp_path, source, "-falign-functions=64")  # or the same loop runs at three speeds
+    recorded = record(tmp_path, *perf, program, rate=2003, syscalls=False)  # one run, seen by both
     report = ["perf", "report", "--stdio", "-n", "--sort", "symbol", "-i", tmp_path / "perf.data"]
     text = subprocess.run(report, capture_output=True, text=True, check=True).stdout
     theirs = {name: int(count) for count, name in re.findall(r"(\d+) +\[\.\] (\w+)", text)[:3]}
