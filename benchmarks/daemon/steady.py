@@ -59,7 +59,9 @@ def tracepoint(cgroup: Path, command: str, outside: subprocess.Popen) -> Pair:
     before = seconds_of(command, outside)
     with closing(Session(1 << 16)) as session:
         Cgroup(cgroup).attach(lambda scope: session.open(events.reading_opens(["openat"]), scope))
+        seconds_of(command, outside)  # the first run after a wait is slower, in either arm
         both = seconds_of(command, outside) + seconds_of(command, outside)
+    seconds_of(command, outside)
     return (before + seconds_of(command, outside)) / 2, both / 2
 
 
