@@ -36,9 +36,11 @@ class Target:
 
 class Cgroup(Target):
     def __init__(self, folder: Path) -> None:
-        if not (folder / "cgroup.controllers").exists():
+        try:
+            (folder / "cgroup.controllers").stat()  # `exists` would take a closed folder for none
+        except FileNotFoundError, NotADirectoryError:
             cause = "not a cgroup v2 folder" if folder.exists() else "no such folder"
-            raise UsageError(f"{folder}: {cause}", "`findmnt -t cgroup2` shows where those are.")
+            raise UsageError(f"{folder}: {cause}", "`findmnt -t cgroup2` shows where those are.") from None
         self.name, self.folder = f"cgroup {folder}", folder
         self._inode = folder.stat().st_ino
 

@@ -28,7 +28,7 @@ def load_model(model: PathLike | Model) -> Model:
     return model if isinstance(model, Model) else Model.load(Path(model))
 
 
-def load_models(models: Models) -> tuple[Model, list[Adviser]]:
+def load_models(models: Models) -> tuple[Model, list["Adviser"]]:
     from hwmon.opinions.models import sort_models
 
     loaded = list(map(load_model, [models] if isinstance(models, str | os.PathLike | Model) else models))
@@ -48,7 +48,7 @@ def open_trace(trace: PathLike | Trace, *, binary: PathLike | None = None) -> Tr
     return formats.open_trace(Path(trace), Path(binary) if binary else None)
 
 
-def inspect(trace: PathLike | Trace, *, binary: PathLike | None = None) -> Summary:
+def inspect(trace: PathLike | Trace, *, binary: PathLike | None = None) -> "Summary":
     """Count a trace's events and list its functions."""
     from hwmon.summary import summarise
 
@@ -114,7 +114,7 @@ def train(
     return learner.fit(loaded.examples, chosen, start)
 
 
-def replay(model: Models, trace: PathLike | Trace, *, binary: PathLike | None = None) -> list[Judgement]:
+def replay(model: Models, trace: PathLike | Trace, *, binary: PathLike | None = None) -> list["Judgement"]:
     """The verdict on each program image in a trace, in the order in which they ended."""
     from hwmon.classifiers.memory.model import MemoryModel
     from hwmon.pipeline import judgements
@@ -127,14 +127,14 @@ def run(
     model: Models,
     command: Sequence[PathLike],
     *,
-    on_alert: OnAlert | None = None,
+    on_alert: "OnAlert | None" = None,
     output: PathLike | None = None,
     source: str = "auto",
     rate: int = 1000,
     syscalls: bool = True,
     quiet: bool = True,
     **popen_options: Any,
-) -> Watched:
+) -> "Watched":
     """Run a command under watch. `on_alert` is called while it runs, for each image that is flagged."""
     from hwmon.classifiers.memory.model import MemoryModel
     from hwmon.collectors.live import Recording

@@ -1,5 +1,6 @@
 """record, inspect, train, replay and run, as a user calls them."""
 
+import inspect
 import os
 import signal
 import subprocess
@@ -226,3 +227,17 @@ def test_a_hostile_name_stays_text(learned, tmp_path):
 def test_any_arrow_reader_opens_a_trace(learned):
     table = pa.ipc.open_stream(learned / "normal").read_all()
     assert table["kind"].to_pylist().count(0) == api.inspect(learned / "normal").samples
+
+
+def test_the_signatures_of_the_api_can_be_read():
+    functions = filter(inspect.isfunction, (getattr(api, name) for name in api.__all__))
+    signatures = {function.__name__: inspect.signature(function) for function in functions}
+    assert "on_alert" in signatures["run"].parameters
+
+
+def test_a_cgroup_that_is_closed_to_the_user_is_not_called_missing(tmp_path):
+    (tmp_path / "closed").mkdir(0)
+    powerless = ["setpriv", "--bounding-set=-all"] if os.geteuid() == 0 else []
+    command = [*powerless, *HWMON, "record", "-o", tmp_path / "trace", "--cgroup", tmp_path / "closed/group"]
+    result = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
+    assert result.returncode == 2 and "Permission denied" in result.stderr and "closed/group" in result.stderr
